@@ -1,0 +1,1 @@
+"""The AgileX PiperX arm, over CAN."""

@@ -1,0 +1,1 @@
+"""The RW-RL format: journal, publish and read episodes."""

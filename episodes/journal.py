@@ -1,0 +1,106 @@
+"""A take as it is recorded: an append-only MCAP file of ticks and the cameras' own JPEGs."""
+
+import os
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from mcap.exceptions import McapError
+from mcap.records import Channel, Message
+from mcap.stream_reader import StreamReader
+from mcap.writer import IndexType, Writer
+from pydantic import ValidationError
+
+from evorl.episodes.annotations import Provenance
+from evorl.episodes.layout import install, try_lock
+from evorl.spec.record import Record
+from evorl.spec.tick import Ending, Tick
+
+SYNC_PERIOD_S = 0.5
+MAX_RECORD_BYTES = 64 << 20
+
+
+class Row(Record):
+    """A tick, and the capture time of the image that each camera has stored for it."""
+
+    tick: Tick
+    image_stamps_ns: dict[str, int]
+
+
+class CameraFrame(NamedTuple):
+    camera: str
+    jpeg: bytes
+
+
+_RECORDS: dict[str, type[Provenance | Row | Ending]] = {
+    "provenance": Provenance,
+    "row": Row,
+    "ending": Ending,
+}
+Entry = Provenance | Row | Ending | CameraFrame
+
+
+class JournalWriter:
+    """Holds the file's lock while it lives, which is how an open take is told from a dead one."""
+
+    def __init__(self, folder: Path, provenance: Provenance, cameras: list[str]) -> None:
+        path = folder / f"{provenance.take_id}.mcap"
+        unlisted = path.with_suffix(".new")
+        self._file = unlisted.open("xb")
+        try_lock(self._file)
+        self._writer = Writer(self._file, use_chunking=False, index_types=IndexType.NONE)
+        self._writer.start()
+        self._channels = {name: self._writer.register_channel(name, "json", 0) for name in _RECORDS}
+        for camera in cameras:
+            self._channels[f"/{camera}"] = self._writer.register_channel(f"/{camera}", "jpeg", 0)
+        self._add("provenance", provenance.model_dump_json().encode(), 0)
+        self._file.flush()
+        install(unlisted, path)
+        self._synced_s = time.monotonic()
+
+    def add(self, row: Row, new_jpegs: dict[str, bytes]) -> None:
+        # Images go first, so that a whole row always has its images before it.
+        for camera, jpeg in new_jpegs.items():
+            self._add(f"/{camera}", jpeg, row.image_stamps_ns[camera])
+        self._add("row", row.model_dump_json().encode(), row.tick.stamp_ns)
+        self._file.flush()
+        if time.monotonic() - self._synced_s > SYNC_PERIOD_S:
+            self._sync()
+
+    def save(self, ending: Ending) -> None:
+        """Once this returns, the episode and its outcome are on the disk."""
+        self._add("ending", ending.model_dump_json().encode(), 0)
+        self._writer.finish()
+        self._sync()
+        self._file.close()
+
+    def abandon(self) -> None:
+        """Let go after a failed write. What reached the disk is recovered like any dead take."""
+        with suppress(OSError):
+            self._file.close()
+
+    def _add(self, topic: str, data: bytes, stamp_ns: int) -> None:
+        self._writer.add_message(self._channels[topic], stamp_ns, data, stamp_ns)
+
+    def _sync(self) -> None:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self._synced_s = time.monotonic()
+
+
+def read_journal(file: BinaryIO) -> Iterator[Entry]:
+    """Every entry up to the end, or up to where a crash cut the file off."""
+    topics = {}
+    with suppress(McapError, struct.error, ValidationError):
+        for record in StreamReader(file, record_size_limit=MAX_RECORD_BYTES).records:
+            if isinstance(record, Channel):
+                topics[record.id] = record.topic
+            elif isinstance(record, Message):
+                topic = topics[record.channel_id]
+                if topic in _RECORDS:
+                    yield _RECORDS[topic].model_validate_json(record.data)
+                else:
+                    yield CameraFrame(topic[1:], record.data)

@@ -1,0 +1,1 @@
+"""The π0.5 model, its transforms, sampling and checkpoints."""

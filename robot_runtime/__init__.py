@@ -1,0 +1,1 @@
+"""Who drives the arms, as plain classes, and the processes that run them."""

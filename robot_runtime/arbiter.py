@@ -1,0 +1,238 @@
+"""The one owner of motion. It has no I/O and no clock, so its inputs replay to the same commands."""
+
+from math import isfinite
+
+import numpy as np
+
+from evorl.robot_runtime.episode_flow import EpisodeFlow
+from evorl.robot_runtime.monitor import Monitor, Problems
+from evorl.robot_runtime.motion import Motion
+from evorl.robot_runtime.scheduler import ChunkScheduler
+from evorl.robot_runtime.takeover import TakeoverSwitch
+from evorl.spec.control import ControlSource, Event, Mode, Outcome
+from evorl.spec.embodiment import Vector
+from evorl.spec.rig import ROLES, SIDES, Rig
+from evorl.spec.tick import NS_PER_S, ChunkRequest, Inputs, Tick
+
+ALIGNED_DEG = 3.0
+
+# The way into each mode that must not begin abruptly. Any other mode begins at once.
+APPROACH = {Mode.HUMAN: Mode.ALIGNING, Mode.POLICY: Mode.HANDBACK}
+OUTCOMES = {Event.SUCCESS: Outcome.SUCCESS, Event.FAILURE: Outcome.FAILURE, Event.DISCARD: None}
+
+
+class Arbiter:
+    def __init__(self, rig: Rig, *, has_policy: bool, takes_wanted: int | None = None) -> None:
+        self._rig, self._control = rig, rig.control
+        self._joint_count = len(rig.joints)
+        self._has_policy = has_policy
+        self._monitor = Monitor(rig, has_policy=has_policy)
+        self._switch = TakeoverSwitch(rig.pedal)
+        self._scheduler = ChunkScheduler(rig.control.replan_steps)
+        self._flow = EpisodeFlow(round(rig.control.episode_limit_s * rig.fps), takes_wanted)
+        self._motion: Motion | None = None
+        self._problems = Problems("the rig is starting", "", "", "", "")
+        self._mode, self._mode_since_ns, self._epoch = Mode.PAUSED, 0, 0
+        self._paused, self._quit = True, False
+        self._fault = ""
+        self._index, self._now_ns = -1, 0
+
+    @property
+    def finished(self) -> bool:
+        return self._quit or self._flow.finished
+
+    def refusal(self, event: Event) -> str:
+        """Why the event would be ignored at this moment, or nothing."""
+        recording, problems = self._flow.recording, self._problems
+        if event in (Event.PAUSE, Event.QUIT):
+            return ""
+        if self.finished:
+            return "the run is over"
+        if event is Event.RESUME:
+            return problems.motion or (problems.policy if recording and not self._paused else "")
+        if event is Event.START:
+            if recording:
+                return "an episode is already being recorded"
+            return f"resume first, after this fault: {self._fault}" if self._fault else problems.any
+        if not recording:
+            return "no episode is being recorded"
+        if event is Event.TAKEOVER:
+            if not self._has_policy:
+                return "no policy is driving"
+            if self._paused:
+                return "the rig is paused"
+            return "the pedal is held" if self._switch.is_held else ""
+        return ""
+
+    def step(self, inputs: Inputs) -> tuple[Tick, ChunkRequest | None]:
+        stalled_s = (inputs.now_ns - self._now_ns) / NS_PER_S
+        self._index, self._now_ns = self._index + 1, inputs.now_ns
+        self._switch.read_pedal(inputs.pedal, may_toggle=not self.refusal(Event.TAKEOVER))
+        self._problems = self._monitor.check(inputs, self._switch.pedal_seen_ns)
+        if not self._problems.arms:
+            self._measure(inputs)
+        # A pause outranks whatever else arrived with it.
+        for event in sorted(inputs.events, key=lambda event: event is Event.PAUSE):
+            if not self.refusal(event):
+                self._obey(event)
+        self._watch_rig(stalled_s)
+        self._watch_policy(inputs)
+        self._change_mode()
+        return self._drive(inputs)
+
+    def _measure(self, inputs: Inputs) -> None:
+        state, leader_state = (
+            np.concatenate([inputs.arms[f"{side}_{role}"].position for side in SIDES])
+            for role in ROLES
+        )
+        self._motion = self._motion or Motion(self._rig, state, leader_state)
+        self._motion.measure(state, leader_state)
+
+    def _obey(self, event: Event) -> None:
+        if event is Event.TAKEOVER:
+            self._switch.press_key(self._now_ns)
+        elif event is Event.PAUSE:
+            self._paused = True
+        elif event is Event.RESUME:
+            self._paused, self._fault = False, ""
+        elif event is Event.START:
+            self._paused = False
+            self._flow.start()
+        elif event is Event.QUIT:
+            self._quit = True
+            self._end_take(Outcome.ABORTED, reason="the run was stopped")
+        else:
+            self._end_take(OUTCOMES[event], discarded=event is Event.DISCARD)
+
+    def _end_take(
+        self, outcome: Outcome | None, *, discarded: bool = False, reason: str = ""
+    ) -> None:
+        self._flow.end(outcome, discarded=discarded, reason=reason)
+        self._switch.clear_toggle()
+        if self._mode is Mode.POLICY:
+            self._enter(Mode.HANDBACK)  # or a start on this same tick would skip the hold
+        if not self._paused:
+            self._fault = ""  # only the policy's, and the reset phase needs no policy
+
+    def _watch_rig(self, stalled_s: float) -> None:
+        """Latch the faults that pause the rig. Those that spoil the data also end the take."""
+        problems, flow = self._problems, self._flow
+        if flow.out_of_time:
+            self._end_take(Outcome.TIMEOUT)
+        if self._paused and not flow.recording:
+            return
+        stalled = stalled_s > self._control.arm_timeout_s and self._index > 0
+        fatal = (
+            (f"the arbiter stalled for {stalled_s:.2f} s" if stalled else "")
+            or problems.arms
+            or (problems.recording if flow.recording else "")
+        )
+        if fatal:
+            self._end_take(Outcome.ABORTED, reason=fatal)
+            self._paused, self._fault = True, fatal
+        elif not self._paused and self._motion:
+            resistance = "" if self._mode is Mode.PAUSED else self._motion.resistance()
+            if fault := problems.pedal or resistance:
+                self._paused, self._fault = True, fault
+
+    def _watch_policy(self, inputs: Inputs) -> None:
+        """Take in the policy's chunks, and latch the faults that stop it."""
+        if not (self._has_policy and self._flow.recording) or self._paused or self._fault:
+            return
+        for chunk in inputs.chunks:
+            if not self._scheduler.expects(chunk):
+                continue
+            if not chunk.actions or any(len(a) != self._joint_count for a in chunk.actions):
+                self._fault = "the policy sent a chunk of the wrong shape"
+            elif not all(isfinite(value) for action in chunk.actions for value in action):
+                self._fault = "the policy sent an action that is not a number"
+            elif self._flow.checkpoint not in (None, chunk.checkpoint):
+                self._fault = "the policy's checkpoint changed in mid-episode"
+            else:
+                self._flow.checkpoint = chunk.checkpoint
+                self._scheduler.splice(chunk)
+        self._fault = self._fault or self._problems.policy
+        timeout_s = self._control.policy_timeout_s
+        if not self._fault and self._scheduler.ticks_waited > timeout_s * self._rig.fps:
+            self._fault = f"the policy server gave no answer in {timeout_s:g} s"
+
+    def _wanted_mode(self) -> Mode:
+        if self._paused or self.finished:
+            return Mode.PAUSED
+        if self._switch.is_on or not (self._has_policy and self._flow.recording):
+            return Mode.HUMAN
+        return Mode.STOPPED if self._fault else Mode.POLICY
+
+    def _change_mode(self) -> None:
+        wanted, motion = self._wanted_mode(), self._motion
+        if wanted is self._mode or motion is None:
+            return
+        if self._mode is Mode.PAUSED:
+            motion.restart()
+        if wanted not in APPROACH:
+            motion.latch(pose_is_fresh=not self._problems.arms)
+            self._enter(wanted)
+            return
+        just_begun = self._mode is not APPROACH[wanted]
+        if just_begun:
+            self._enter(APPROACH[wanted])
+        if wanted is Mode.HUMAN:
+            allowed_deg = self._control.takeover_offset_deg if just_begun else ALIGNED_DEG
+            if motion.leader_gap_deg <= allowed_deg:
+                motion.free_leaders()
+                self._enter(Mode.HUMAN)
+        elif self._handback_confirmed():
+            self._enter(Mode.POLICY)
+
+    def _handback_confirmed(self) -> bool:
+        """Unplugging a pedal looks like releasing it, so it must be heard from after the hold."""
+        heard_ns = self._switch.pedal_seen_ns if self._rig.pedal else self._now_ns
+        hold_ns = self._control.handback_hold_s * NS_PER_S
+        return heard_ns is not None and heard_ns > self._mode_since_ns + hold_ns
+
+    def _enter(self, mode: Mode) -> None:
+        self._mode, self._mode_since_ns = mode, self._now_ns
+        self._epoch += 1
+        self._scheduler.clear()
+
+    def _drive(self, inputs: Inputs) -> tuple[Tick, ChunkRequest | None]:
+        motion, mode = self._motion, self._mode
+        source, request, policy_target = ControlSource.HOLD, None, None
+        if motion and mode is Mode.POLICY:
+            if self._problems.old_image:
+                self._scheduler.clear()
+            else:
+                request = self._scheduler.request(
+                    self._epoch, self._flow.checkpoint, motion.state.tolist(), inputs.image_stamps_ns
+                )
+                policy_target = self._scheduler.next_action()
+        if motion and policy_target:
+            source = ControlSource.POLICY
+            motion.follow_policy(np.array(policy_target))
+        elif motion and mode is Mode.HUMAN:
+            source = ControlSource.HUMAN
+            motion.follow_leaders()
+        elif motion:
+            motion.hold(bring_leaders=mode not in (Mode.PAUSED, Mode.STOPPED))
+        tick = Tick(
+            index=self._index,
+            stamp_ns=self._now_ns,
+            epoch=self._epoch,
+            mode=mode,
+            source=source,
+            state=_listed(motion.state if motion else None),
+            action=_listed(motion.action if motion else None),
+            leader_state=_listed(motion.leader_state if motion else None),
+            leader_action=_listed(motion.leader_action if motion else None),
+            policy_target=policy_target,
+            image_stamps_ns=inputs.image_stamps_ns,
+            take=self._flow.next_frame(),
+            last_ending=self._flow.last_ending,
+            fault=self._fault,
+            waiting_for=self._problems.any,
+        )
+        return tick, request
+
+
+def _listed(vector: Vector | None) -> list[float] | None:
+    return None if vector is None else vector.tolist()

@@ -1,0 +1,50 @@
+"""The alternation of recorded takes and the reset phases between them."""
+
+from evorl.spec.control import Outcome
+from evorl.spec.tick import Ending, Take
+
+
+class EpisodeFlow:
+    def __init__(self, limit_frames: int, takes_wanted: int | None) -> None:
+        self._limit_frames = limit_frames
+        self._takes_wanted = takes_wanted
+        self._takes_kept = 0
+        self._frames = 0
+        self.recording = False
+        self.checkpoint: str | None = None
+        self.last_ending: Ending | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self._takes_wanted is not None and self._takes_kept >= self._takes_wanted
+
+    @property
+    def out_of_time(self) -> bool:
+        return self.recording and self._frames >= self._limit_frames
+
+    def start(self) -> None:
+        self.recording, self._frames, self.checkpoint = True, 0, None
+
+    def end(self, outcome: Outcome | None, *, discarded: bool = False, reason: str = "") -> None:
+        if not self.recording:
+            return
+        self.recording = False
+        if self._frames:
+            self._takes_kept += not discarded and outcome is not Outcome.ABORTED
+            self.last_ending = Ending(
+                take=self._number,
+                frames=self._frames,
+                outcome=outcome,
+                discarded=discarded,
+                reason=reason,
+            )
+
+    def next_frame(self) -> Take | None:
+        if not self.recording:
+            return None
+        self._frames += 1
+        return Take(number=self._number, frame=self._frames - 1, checkpoint=self.checkpoint)
+
+    @property
+    def _number(self) -> int:
+        return self.last_ending.take + 1 if self.last_ending else 0

@@ -1,0 +1,45 @@
+"""The limits that every command passes, whoever is driving."""
+
+import numpy as np
+
+from evorl.spec.embodiment import Joints, Vector
+from evorl.spec.rig import Control
+
+HOLD_SLACK_DEG = 3.0
+
+
+class Limiter:
+    def __init__(self, joints: Joints, control: Control) -> None:
+        self._joints = joints
+        self.speed_per_s: Vector = np.where(
+            joints.is_gripper, control.gripper_speed_mm_s, control.joint_speed_deg_s
+        )
+        self._slack = np.where(joints.is_gripper, np.inf, HOLD_SLACK_DEG)
+
+    def within_range(self, previous: Vector, target: Vector) -> Vector:
+        """A joint found outside its range may stay there, but go no further out."""
+        lower = np.minimum(self._joints.lower, previous)
+        upper = np.maximum(self._joints.upper, previous)
+        return np.minimum(np.maximum(target, lower), upper)
+
+    def step(self, previous: Vector, target: Vector, duration_s: float) -> Vector:
+        """As far towards the target as the limits allow. A non-finite target goes nowhere."""
+        if not np.isfinite(target).all():
+            return previous
+        reach = self.speed_per_s * duration_s
+        target = self.within_range(previous, target)
+        return np.minimum(np.maximum(target, previous - reach), previous + reach)
+
+    def hold_target(self, command: Vector, measured: Vector) -> Vector:
+        """The last command, clamped near the measured pose. Grippers keep their squeeze."""
+        return np.clip(command, measured - self._slack, measured + self._slack)
+
+    def restart_target(self, command: Vector, measured: Vector) -> Vector:
+        """Where to carry on from after a pause, in which an arm may have been moved."""
+        return np.where(np.abs(command - measured) > self._slack, measured, command)
+
+    def worst_gap(self, a: Vector, b: Vector) -> tuple[str, float]:
+        """The joint in which two poses differ most, and by how many degrees. Not grippers."""
+        gaps = np.where(self._joints.is_gripper, 0.0, np.abs(a - b))
+        worst = int(gaps.argmax())
+        return self._joints.names[worst].removesuffix(".pos"), float(gaps[worst])

@@ -1,0 +1,87 @@
+"""Turning silence and nodes' reports into named problems."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import isfinite
+
+from evorl.spec.rig import Rig
+from evorl.spec.tick import NS_PER_S, Inputs
+
+PEDAL, RECORDER, POLICY_CLIENT = "pedal", "recorder", "policy_client"
+
+
+def camera_node(camera: str) -> str:
+    return f"cam_{camera}"
+
+
+@dataclass(frozen=True)
+class Problems:
+    """Each is a cause in words, or empty."""
+
+    arms: str  # nothing may move
+    pedal: str  # nothing may move
+    recording: str  # a take cannot go on
+    policy: str  # the policy cannot drive
+    old_image: str  # the policy must wait
+
+    @property
+    def motion(self) -> str:
+        return self.arms or self.pedal
+
+    @property
+    def any(self) -> str:
+        return self.motion or self.recording or self.policy or self.old_image
+
+
+class Monitor:
+    def __init__(self, rig: Rig, *, has_policy: bool) -> None:
+        self._rig = rig
+        self._has_policy = has_policy
+
+    def check(self, inputs: Inputs, pedal_seen_ns: int | None) -> Problems:
+        rig, control = self._rig, self._rig.control
+        loss_s = control.device_loss_s
+
+        def silent(stamp_ns: int | None, limit_s: float) -> bool:
+            return stamp_ns is None or inputs.now_ns - stamp_ns > limit_s * NS_PER_S
+
+        def reported(node: str) -> str:
+            health = inputs.health.get(node)
+            return health.problem if health else ""
+
+        def device(node: str, stamp_ns: int | None, limit_s: float) -> str:
+            problem = reported(node)
+            if not problem and silent(stamp_ns, limit_s):
+                problem = "has not started" if stamp_ns is None else "has gone silent"
+            return problem and f"{node}: {problem}"
+
+        def service(node: str, limit_s: float) -> str:
+            health = inputs.health.get(node)
+            return device(node, health.stamp_ns if health else None, limit_s)
+
+        def arm(name: str) -> str:
+            reading = inputs.arms.get(name)
+            if reading and not all(map(isfinite, reading.position)):
+                return f"{name}: reports a position that is not a number"
+            return device(name, reading.stamp_ns if reading else None, control.arm_timeout_s)
+
+        def camera(name: str, limit_s: float) -> str:
+            if not silent(inputs.image_stamps_ns.get(name), limit_s):
+                return ""
+            return f"{name}: {reported(camera_node(name)) or f'no image for {limit_s:g} s'}"
+
+        return Problems(
+            arms=_first(map(arm, rig.arm_ports)),
+            pedal=device(PEDAL, pedal_seen_ns, loss_s) if rig.pedal else "",
+            recording=_first(camera(name, loss_s) for name in rig.cameras)
+            or service(RECORDER, loss_s),
+            # The client cannot report while it waits for the server.
+            policy=service(POLICY_CLIENT, loss_s + control.policy_timeout_s)
+            if self._has_policy
+            else "",
+            old_image=_first(camera(name, control.image_age_s) for name in rig.cameras),
+        )
+
+
+def _first(problems: Iterable[str]) -> str:
+    return next(filter(None, problems), "")

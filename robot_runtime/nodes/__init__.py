@@ -1,0 +1,1 @@
+"""Thin rclpy shells, one process each."""

@@ -1,0 +1,1 @@
+"""A simulated rig that sits below the real drivers."""

@@ -1,0 +1,41 @@
+"""Where the arms and the parts start, drawn from a seed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from evorl.sim.poses import Pose, pose
+from evorl.sim.scene import HEADING_RAD, PART_HALF_M
+from evorl.spec.rig import SIDES, Scene
+
+_OUTWARD = {"left": -1, "right": 1}
+PAIR_SPACING_M = 0.075
+
+
+@dataclass(frozen=True)
+class Layout:
+    grips: dict[str, Pose]
+    parts: dict[str, list[Pose]]  # by the side that handles them
+
+
+def table_spot(side: str, pair: int, pairs: int) -> Pose:
+    y_m = (pair - (pairs - 1) / 2) * PAIR_SPACING_M
+    return pose(0.11 * _OUTWARD[side], y_m, PART_HALF_M, HEADING_RAD[side])
+
+
+def draw_layout(scene: Scene, seed: int) -> Layout:
+    random = np.random.default_rng(seed)
+    grips, parts = {}, {}
+    for side in SIDES:
+        x_m, y_m, z_m = random.uniform((0.09, -0.04, 0.09), (0.13, 0.04, 0.14))
+        grips[side] = pose(x_m * _OUTWARD[side], y_m, z_m, HEADING_RAD[side])
+        parts[side] = [
+            table_spot(side, pair, scene.pairs)
+            @ pose(*random.uniform((-0.015, -0.004), (0.015, 0.004)), 0, random.uniform(-0.15, 0.15))
+            for pair in range(scene.pairs)
+        ]
+        if scene.parts_start == "grippers":
+            # Only the cameras show how a part sits in the fingers.
+            along_m, up_m = random.uniform((-0.005, -0.009), (0.005, 0.009))
+            parts[side][0] = grips[side] @ pose(along_m, 0, up_m)
+    return Layout(grips, parts)

@@ -1,0 +1,89 @@
+"""What the arbiter reads and says on each tick. All stamps are this host's monotonic clock."""
+
+from evorl.spec.control import ControlSource, Event, Mode, Outcome
+from evorl.spec.record import Record
+
+NS_PER_S = 1_000_000_000
+
+
+class ArmReading(Record):
+    stamp_ns: int
+    position: list[float]
+
+
+class PedalReading(Record):
+    stamp_ns: int
+    pressed: bool
+
+
+class Health(Record):
+    """A node's heartbeat. `problem` is empty when all is well."""
+
+    stamp_ns: int
+    problem: str = ""
+
+
+class ChunkRequest(Record):
+    number: int
+    epoch: int
+    checkpoint: str | None  # None asks for the server's current one
+    state: list[float]
+    image_stamps_ns: dict[str, int]
+    prefix: list[list[float]]  # the unplayed rest of the current chunk, as absolute targets
+    delay_steps: int
+
+
+class Chunk(Record):
+    number: int  # of the request that it answers
+    epoch: int
+    checkpoint: str
+    actions: list[list[float]]
+
+
+class Inputs(Record):
+    """The newest reading of each device, and all that happened since the last tick."""
+
+    now_ns: int
+    arms: dict[str, ArmReading]
+    image_stamps_ns: dict[str, int]
+    health: dict[str, Health]
+    pedal: list[PedalReading] = []
+    events: list[Event] = []
+    chunks: list[Chunk] = []
+
+
+class Take(Record):
+    """Where a tick lies in the attempt that is being recorded."""
+
+    number: int  # counted from the start of the run
+    frame: int
+    checkpoint: str | None
+
+
+class Ending(Record):
+    take: int
+    frames: int
+    outcome: Outcome | None
+    discarded: bool = False
+    reason: str = ""
+
+
+class Tick(Record):
+    """The one message that the arms obey and the recorder stores."""
+
+    index: int
+    stamp_ns: int
+    epoch: int
+    mode: Mode
+    source: ControlSource
+    # These four are None until every arm has reported once.
+    state: list[float] | None
+    action: list[float] | None
+    leader_state: list[float] | None
+    leader_action: list[float] | None  # also None while the leaders are free
+    policy_target: list[float] | None  # before the ramp and the limits
+    image_stamps_ns: dict[str, int]
+    take: Take | None
+    last_ending: Ending | None  # repeated on every tick, so that no reader misses it
+    fault: str  # latched until the operator resumes
+    waiting_for: str  # what now keeps a take from starting, or the policy from driving
