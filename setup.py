@@ -1,6 +1,6 @@
 """Packaging for pip and for colcon, which cannot read a [project] table."""
 
-from glob import glob
+from pathlib import Path
 
 from setuptools import find_packages, setup
 
@@ -11,14 +11,11 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=["evorl", "evorl.*"]),
-    package_data={
-        "evorl": ["py.typed", "rigs/*.yaml", "checkpoints/*/*"],
-        "evorl.robot_runtime": ["*.xml"],
-    },
+    package_data={"evorl": ["py.typed", "rigs/*.yaml", "checkpoints/*/*"]},
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/evorl"]),
         ("share/evorl", ["package.xml"]),
-        ("share/evorl/launch", glob("launch/*.launch.py")),
+        ("share/evorl/launch", [str(path) for path in Path("launch").glob("*.launch.py")]),
     ],
     install_requires=[
         "av>=15",

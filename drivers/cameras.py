@@ -4,7 +4,7 @@ import struct
 import time
 from collections.abc import Generator
 from pathlib import Path
-from typing import NamedTuple, Protocol, cast
+from typing import Protocol, cast
 
 import av
 
@@ -12,16 +12,11 @@ from evorl.drivers.sim_socket import connect_unix
 from evorl.spec.errors import DeviceError
 from evorl.spec.images import Image, encode_jpeg
 from evorl.spec.rig import Camera
-from evorl.spec.tick import NS_PER_S
+from evorl.spec.tick import NS_PER_S, Shot
 
 CAPTURE_STAMP = struct.Struct("<q")
 MAX_FRAME_BYTES = 1 << 20
 READ_TIMEOUT_S = 0.5
-
-
-class Shot(NamedTuple):
-    stamp_ns: int
-    jpeg: bytes
 
 
 class FrameSource(Protocol):

@@ -1,4 +1,4 @@
-"""CAN buses: SocketCAN for a real arm, and the same frames over a Unix socket for an emulated one."""
+"""SocketCAN for a real arm, and the same frames over a Unix socket for an emulated one."""
 
 import socket
 import struct
@@ -27,7 +27,7 @@ class UnixCanBus(can.BusABC):
     """Never blocks, whatever the timeout. A packet holds one frame or several."""
 
     def __init__(self, connection: socket.socket) -> None:
-        super().__init__(channel=None)
+        super().__init__(channel="unix")
         self._connection = connection
         self._connection.setblocking(False)
         self._received: deque[tuple[int, bytes]] = deque()

@@ -51,7 +51,9 @@ class FootSwitch:
                 fcntl.ioctl(self._fd, EVIOCGRAB, 1)  # or it would type into the terminal
             except OSError as error:
                 self.close()
-                raise DeviceError(f"cannot take {device} for ourselves: {error.strerror}") from error
+                raise DeviceError(
+                    f"cannot take {device} for ourselves: {error.strerror}"
+                ) from error
 
     def wait(self, timeout_s: float) -> bool:
         """Whether the pedal is down, as soon as it moves or when the time is up."""

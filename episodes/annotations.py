@@ -1,4 +1,4 @@
-"""What RW-RL adds to a LeRobot dataset. LeRobot drops unknown keys, so these have their own files."""
+"""What RW-RL adds to a LeRobot dataset. LeRobot drops unknown keys, so it has its own files."""
 
 from evorl.spec.control import EpisodeKind, Outcome
 from evorl.spec.interface import Interface

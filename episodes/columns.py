@@ -43,7 +43,9 @@ def features(interface: Interface) -> dict[str, Feature]:
     }
 
 
-def row_values(row: Row, start_ns: int, fresh: dict[str, bool], *, has_policy: bool) -> dict[str, Any]:
+def row_values(
+    row: Row, start_ns: int, fresh: dict[str, bool], *, has_policy: bool
+) -> dict[str, Any]:
     """All of a row but its indices. `fresh` says which cameras had a new image for it."""
     tick = row.tick
     human = tick.source is ControlSource.HUMAN
@@ -68,7 +70,9 @@ def row_values(row: Row, start_ns: int, fresh: dict[str, bool], *, has_policy: b
 def to_table(columns: Columns, interface: Interface) -> pa.Table:
     def array(values: NDArray[Any], feature: Feature) -> pa.Array:
         flat = pa.array(values.reshape(-1)).cast(feature.dtype, safe=False)
-        return pa.FixedSizeListArray.from_arrays(flat, len(feature.names)) if feature.names else flat
+        return (
+            pa.FixedSizeListArray.from_arrays(flat, len(feature.names)) if feature.names else flat
+        )
 
     return pa.table({name: array(columns[name], it) for name, it in features(interface).items()})
 

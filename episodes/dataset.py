@@ -69,7 +69,9 @@ def claim_for_recording(root: Path, card: DatasetCard) -> IO[str]:
                 "Record into a new folder."
             )
     elif root.is_file() or (root.exists() and any(p != layout.journals for p in root.iterdir())):
-        raise DatasetError(f"{root} exists and is not an evorl dataset. Name a new or empty folder.")
+        raise DatasetError(
+            f"{root} exists and is not an evorl dataset. Name a new or empty folder."
+        )
     try:
         layout.journals.mkdir(parents=True, exist_ok=True)
         lock = (layout.journals / "recording.lock").open("a")

@@ -12,7 +12,6 @@ from mcap.exceptions import McapError
 from mcap.records import Channel, Message
 from mcap.stream_reader import StreamReader
 from mcap.writer import IndexType, Writer
-from pydantic import ValidationError
 
 from evorl.episodes.annotations import Provenance
 from evorl.episodes.layout import install, try_lock
@@ -94,7 +93,7 @@ class JournalWriter:
 def read_journal(file: BinaryIO) -> Iterator[Entry]:
     """Every entry up to the end, or up to where a crash cut the file off."""
     topics = {}
-    with suppress(McapError, struct.error, ValidationError):
+    with suppress(McapError, KeyError, ValueError, struct.error):
         for record in StreamReader(file, record_size_limit=MAX_RECORD_BYTES).records:
             if isinstance(record, Channel):
                 topics[record.id] = record.topic

@@ -66,7 +66,7 @@ class Layout:
         install(staged, path)
 
     def staged(self, path: Path) -> Path:
-        """Where to build a file. A partial one beside the others would stop LeRobot from loading."""
+        """Where to build a file. A partial one beside the others stops LeRobot from loading."""
         self.staging.mkdir(parents=True, exist_ok=True)
         return self.staging / "_".join(path.relative_to(self.root).parts)
 

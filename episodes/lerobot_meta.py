@@ -63,7 +63,13 @@ def tasks_table(tasks: list[str]) -> pa.Table:
         "index_columns": ["task"],
         "column_indexes": [],
         "columns": [
-            {"name": name, "field_name": name, "pandas_type": kind, "numpy_type": dtype, "metadata": None}
+            {
+                "name": name,
+                "field_name": name,
+                "pandas_type": kind,
+                "numpy_type": dtype,
+                "metadata": None,
+            }
             for name, (kind, dtype) in kinds.items()
         ],
     }
@@ -86,7 +92,10 @@ def episode_table(
     for folder in ("data", "meta/episodes", *videos):
         row |= {f"{folder}/chunk_index": chunk, f"{folder}/file_index": file}
     for folder in videos:
-        row |= {f"{folder}/from_timestamp": 0.0, f"{folder}/to_timestamp": frames / card.interface.fps}
+        row |= {
+            f"{folder}/from_timestamp": 0.0,
+            f"{folder}/to_timestamp": frames / card.interface.fps,
+        }
     for name, figures in stats.items():
         row |= {f"stats/{name}/{figure}": value for figure, value in figures.items()}
     return pa.Table.from_pylist([row])
@@ -95,9 +104,14 @@ def episode_table(
 def statistics(values: NDArray[Any], shape: tuple[int, ...], frames: int) -> Json:
     """Quantiles are left out: those of a dataset cannot be combined from its episodes'."""
     values = values.astype(np.float64)
-    figures = {"min": np.min, "max": np.max, "mean": np.mean, "std": np.std}
+    figures = {
+        "min": values.min(0),
+        "max": values.max(0),
+        "mean": values.mean(0),
+        "std": values.std(0),
+    }
     return {
-        **{name: figure(values, axis=0).reshape(shape).tolist() for name, figure in figures.items()},
+        **{name: figure.reshape(shape).tolist() for name, figure in figures.items()},
         "count": [frames],
     }
 

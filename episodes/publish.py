@@ -3,7 +3,7 @@
 import fcntl
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from evorl.spec.tick import Ending
 RECOVERED = Ending(take=0, frames=0, outcome=Outcome.ABORTED, reason="the recorder stopped")
 
 
-def publish_all(dataset: Dataset, report: Callable[[EpisodeCard], None] = lambda _: None) -> None:
+def publish_all(dataset: Dataset) -> None:
     """Publish each journal that no recorder is writing, oldest first."""
     with (dataset.layout.journals / "publishing.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -38,16 +38,14 @@ def publish_all(dataset: Dataset, report: Callable[[EpisodeCard], None] = lambda
                 provenance = next(entries, None)
                 if not isinstance(provenance, Provenance):
                     path.rename(path.with_suffix(".damaged"))
-                    raise DatasetError(f"{path} is damaged, and was set aside as .damaged")
+                    continue
                 try:
-                    card = _Publication(dataset, provenance).publish(entries)
+                    _Publication(dataset, provenance).publish(entries)
                 except (OSError, av.FFmpegError) as error:
                     raise DatasetError(
                         f"Cannot publish {path}: {error.strerror}. It is kept for the next run."
                     ) from error
             path.unlink()
-            if card:
-                report(card)
 
 
 class _Publication:
@@ -60,14 +58,13 @@ class _Publication:
         self._checkpoint: str | None = None
         self._stats: lerobot_meta.Json = {}
 
-    def publish(self, entries: Iterator[Entry]) -> EpisodeCard | None:
-        """None for a journal that has no row, or that was published just before a crash."""
+    def publish(self, entries: Iterator[Entry]) -> None:
         layout, episode, provenance = self._layout, self._episode, self._provenance
         if episode and self._dataset.episode(episode - 1).take_id == provenance.take_id:
-            return None
+            return  # published just before a crash
         columns = self._encode(entries)
         if not columns:
-            return None
+            return
         frames = len(columns["action"])
         tasks = list(dict.fromkeys([*self._dataset.tasks(), provenance.instruction]))
         columns |= {
@@ -89,13 +86,19 @@ class _Publication:
         self._write_table(layout.data(episode), to_table(columns, self._interface))
         layout.write(layout.episode_card(episode), card.model_dump_json(indent=2).encode())
         row = lerobot_meta.episode_table(
-            self._dataset.card, episode, self._first_index, frames, provenance.instruction, self._stats
+            self._dataset.card,
+            episode,
+            self._first_index,
+            frames,
+            provenance.instruction,
+            self._stats,
         )
         self._write_table(layout.episode_row(episode), row)
         self._add_statistics()
-        info = lerobot_meta.info(self._dataset.card, episode + 1, self._first_index + frames, len(tasks))
+        info = lerobot_meta.info(
+            self._dataset.card, episode + 1, self._first_index + frames, len(tasks)
+        )
         layout.write(layout.info, json.dumps(info, indent=2).encode())
-        return card
 
     def _encode(self, entries: Iterator[Entry]) -> Columns:
         """Write the videos into staging, one frame per row, and return the rows."""

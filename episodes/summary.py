@@ -24,11 +24,16 @@ def summarise(dataset: Dataset) -> str:
         if of_kind := [episode for episode in kept if episode.kind is kind]:
             lines.append(f"  {kind}: {_outcomes(of_kind)}")
     if runs := [episode for episode in kept if episode.has_policy]:
-        human = sum(episode.human_frames for episode in runs) / sum(episode.frames for episode in runs)
+        human = sum(episode.human_frames for episode in runs) / sum(
+            episode.frames for episode in runs
+        )
         takeovers = counted(sum(episode.takeovers for episode in runs), "takeover")
         lines.append(f"  with a policy: {takeovers}, {human:.0%} of frames under human control")
-        if checkpoints := dict.fromkeys(episode.checkpoint for episode in runs if episode.checkpoint):
+        if checkpoints := dict.fromkeys(
+            episode.checkpoint for episode in runs if episode.checkpoint
+        ):
             lines.append(f"  checkpoints: {', '.join(checkpoints)}")
+    lines += [f"  unreadable, set aside: {it}" for it in dataset.layout.journals.glob("*.damaged")]
     return "\n".join(lines)
 
 

@@ -25,7 +25,7 @@ class VideoWriter:
         self._stream = self._container.add_stream("libx264", rate=fps, options=X264_OPTIONS)
         self._stream.width, self._stream.height = size_px
         self._stream.pix_fmt = PIXEL_FORMAT
-        self._decoder = av.CodecContext.create("mjpeg", "r")
+        self._decoder = cast(av.VideoCodecContext, av.CodecContext.create("mjpeg", "r"))
         self._decoder.thread_count = 1
         self._to_video, self._to_sample = VideoReformatter(), VideoReformatter()
         black = np.zeros((size_px[1], size_px[0], 3), np.uint8)
@@ -42,7 +42,12 @@ class VideoWriter:
         if decoded:
             width, height = self._stream.width, self._stream.height
             self._frame = self._to_video.reformat(
-                decoded[0], width, height, PIXEL_FORMAT, src_color_range="JPEG", dst_color_range="MPEG"
+                decoded[0],
+                width,
+                height,
+                PIXEL_FORMAT,
+                src_color_range="JPEG",
+                dst_color_range="MPEG",
             )
         if self._frames_written % SAMPLE_EVERY_FRAMES == 0:
             sample = self._to_sample.reformat(self._frame, 32, 32, "rgb24", interpolation="POINT")

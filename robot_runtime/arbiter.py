@@ -1,4 +1,4 @@
-"""The one owner of motion. It has no I/O and no clock, so its inputs replay to the same commands."""
+"""The one owner of motion. With no I/O and no clock, its inputs replay to the same commands."""
 
 from math import isfinite
 
@@ -53,7 +53,9 @@ class Arbiter:
         if event is Event.START:
             if recording:
                 return "an episode is already being recorded"
-            return f"resume first, after this fault: {self._fault}" if self._fault else problems.any
+            if self._fault:
+                return f"resume first, after this fault: {self._fault}"
+            return problems.any or problems.scene
         if not recording:
             return "no episode is being recorded"
         if event is Event.TAKEOVER:
@@ -181,6 +183,8 @@ class Arbiter:
             if motion.leader_gap_deg <= allowed_deg:
                 motion.free_leaders()
                 self._enter(Mode.HUMAN)
+            elif just_begun:
+                motion.restart_leaders()
         elif self._handback_confirmed():
             self._enter(Mode.POLICY)
 
@@ -203,7 +207,10 @@ class Arbiter:
                 self._scheduler.clear()
             else:
                 request = self._scheduler.request(
-                    self._epoch, self._flow.checkpoint, motion.state.tolist(), inputs.image_stamps_ns
+                    self._epoch,
+                    self._flow.checkpoint,
+                    motion.state.tolist(),
+                    inputs.image_stamps_ns,
                 )
                 policy_target = self._scheduler.next_action()
         if motion and policy_target:

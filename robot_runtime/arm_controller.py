@@ -1,4 +1,4 @@
-"""One arm's own guard: it smooths the arbiter's commands, and holds when they stop or look wrong."""
+"""One arm's own guard: it smooths the commands, and holds when they stop or look wrong."""
 
 from collections import deque
 from contextlib import suppress
@@ -119,7 +119,9 @@ class ArmController:
         waypoint = self._limiter.within_range(setpoint, self._waypoints[0])
         spent_s = elapsed_s * len(self._waypoints)
         arriving = spent_s >= self._leg_left_s - elapsed_s / 2
-        aim = waypoint if arriving else setpoint + (waypoint - setpoint) * spent_s / self._leg_left_s
+        aim = (
+            waypoint if arriving else setpoint + (waypoint - setpoint) * spent_s / self._leg_left_s
+        )
         self._leg_left_s -= spent_s
         setpoint = self._limiter.step(setpoint, aim, SPEED_HEADROOM * elapsed_s)
         if arriving and (setpoint == waypoint).all():

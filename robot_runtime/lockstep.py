@@ -4,14 +4,20 @@ The drivers, arm controllers, arbiter and recorder are the ones that the nodes r
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 from evorl.drivers.piperx.driver import PiperX
+from evorl.episodes.dataset import Dataset
+from evorl.episodes.publish import publish_all
+from evorl.policy_server.client import Link, PolicyClient
 from evorl.robot_runtime.arbiter import Arbiter
 from evorl.robot_runtime.arm_controller import ArmController
+from evorl.robot_runtime.lifetime import StopFlag
 from evorl.robot_runtime.monitor import POLICY_CLIENT, RECORDER
 from evorl.robot_runtime.recorder import Recorder
 from evorl.robot_runtime.run import Run
+from evorl.robot_runtime.say import say_saved
 from evorl.sim.operator import ScriptedOperator
 from evorl.sim.renderer import Renderer
 from evorl.sim.wiring import DirectBus
@@ -19,12 +25,23 @@ from evorl.sim.world import World
 from evorl.spec.control import Event
 from evorl.spec.images import encode_jpeg
 from evorl.spec.rig import Rig
-from evorl.spec.tick import NS_PER_S, ArmReading, Chunk, ChunkRequest, Health, Inputs, PedalReading, Tick
+from evorl.spec.tick import (
+    NS_PER_S,
+    ArmReading,
+    Chunk,
+    ChunkRequest,
+    Ending,
+    Health,
+    Inputs,
+    PedalReading,
+    Tick,
+)
 
 Policy = Callable[[ChunkRequest, dict[str, bytes]], Chunk]
 
 CYCLES_PER_TICK = 3
 POLICY_DELAY_TICKS = 3
+SERVER_TIMEOUT_S = 120.0  # simulated time stands still meanwhile
 
 
 class SimulatedArms:
@@ -99,7 +116,9 @@ def run_lockstep(
                     now_ns=now_ns,
                     arms=arms.readings(),
                     image_stamps_ns=dict.fromkeys(rig.cameras, now_ns),
-                    health={name: Health(stamp_ns=now_ns, problem=it) for name, it in problems.items()},
+                    health={
+                        name: Health(stamp_ns=now_ns, problem=it) for name, it in problems.items()
+                    },
                     pedal=[PedalReading(stamp_ns=now_ns, pressed=operator.pedal_down)],
                     events=[event] if event else [],
                     chunks=replies.pop(index, []),
@@ -116,3 +135,20 @@ def run_lockstep(
             event = operator.step(tick)
             arms.advance(tick)
             index += 1
+
+
+def collect_in_lockstep(run: Run) -> None:
+    """With the run's policy server, if it has one, and with encoding on another core."""
+    dataset = Dataset(run.dataset)
+    with ExitStack() as stack:
+        publisher = stack.enter_context(ThreadPoolExecutor(1))
+
+        def on_saved(ending: Ending) -> None:
+            say_saved(ending)
+            publisher.submit(publish_all, dataset)  # an error comes up again when the run finishes
+
+        policy = None
+        if run.policy:
+            link = stack.enter_context(closing(Link(run.policy)))
+            policy = PolicyClient(link, run.rig.interface, run.task, SERVER_TIMEOUT_S)
+        run_lockstep(run, Recorder(run, on_saved), policy, should_stop=StopFlag())

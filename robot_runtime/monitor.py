@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from math import isfinite
 
-from evorl.spec.rig import Rig
+from evorl.spec.rig import SIM, Rig
 from evorl.spec.tick import NS_PER_S, Inputs
 
 PEDAL, RECORDER, POLICY_CLIENT = "pedal", "recorder", "policy_client"
@@ -23,6 +23,7 @@ class Problems:
     recording: str  # a take cannot go on
     policy: str  # the policy cannot drive
     old_image: str  # the policy must wait
+    scene: str = ""  # a take cannot start
 
     @property
     def motion(self) -> str:
@@ -80,6 +81,7 @@ class Monitor:
             if self._has_policy
             else "",
             old_image=_first(camera(name, control.image_age_s) for name in rig.cameras),
+            scene=reported(SIM),
         )
 
 

@@ -58,8 +58,12 @@ class Motion:
     def restart(self) -> None:
         """Carry on from where the arms are now."""
         self.action = self._hold_target = self._limiter.restart_target(self.action, self.state)
-        self.leader_action = self._limiter.restart_target(self._leader_start, self.leader_state)
         self._resisted_s = 0.0
+        self.restart_leaders()
+
+    def restart_leaders(self) -> None:
+        """A leader that was pushed off its command must not spring back to it."""
+        self.leader_action = self._limiter.restart_target(self._leader_start, self.leader_state)
 
     def free_leaders(self) -> None:
         self._teleop = Teleop(self._joints, self.action, self.leader_state)

@@ -9,6 +9,7 @@ from evorl.episodes.annotations import Provenance
 from evorl.episodes.journal import JournalWriter, Row
 from evorl.episodes.layout import Layout
 from evorl.robot_runtime.run import Run
+from evorl.robot_runtime.say import say
 from evorl.spec.control import Outcome
 from evorl.spec.tick import NS_PER_S, Ending, Tick
 
@@ -136,7 +137,9 @@ class Recorder:
         self._take, self._frames, self._stored_stamps_ns = take, 0, {}
 
     def _save_aborted(self, reason: str) -> None:
-        self._save(Ending(take=self._take, frames=self._frames, outcome=Outcome.ABORTED, reason=reason))
+        self._save(
+            Ending(take=self._take, frames=self._frames, outcome=Outcome.ABORTED, reason=reason)
+        )
 
     def _save(self, ending: Ending) -> None:
         if self._journal:
@@ -146,6 +149,7 @@ class Recorder:
 
     def _fail(self, error: OSError) -> None:
         self._failure = f"cannot write to {self._run.dataset}: {error.strerror}"
+        say(f"The recorder {self._failure}. The take is kept up to there, as aborted.")
         if self._journal:
             self._journal.abandon()
             self._journal = None

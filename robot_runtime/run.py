@@ -19,10 +19,6 @@ class Run(Record):
     wall_minus_monotonic_ns: int  # fixed at the start, so that a clock step changes nothing
 
     @property
-    def namespace(self) -> str:
-        return "/" + self.rig.name.replace("-", "_")
-
-    @property
     def logs(self) -> Path:
         return self.dataset / "logs" / self.id
 

@@ -36,7 +36,10 @@ class ChunkScheduler:
 
     def expects(self, chunk: Chunk) -> bool:
         pending = self._pending
-        return pending is not None and (chunk.number, chunk.epoch) == (pending.number, pending.epoch)
+        return pending is not None and (chunk.number, chunk.epoch) == (
+            pending.number,
+            pending.epoch,
+        )
 
     def splice(self, chunk: Chunk) -> None:
         """Skip as many actions as were really played since the request."""

@@ -64,9 +64,13 @@ class ArmBody:
         """A real servo's integral term leaves no sag, so here gravity is cancelled."""
         self._gravity_cancelled[:] = 1
         damping = SERVO_STIFFNESS * SERVO_LAG_S
-        self._motors.set(slice(6), np.radians(angles_deg), SERVO_STIFFNESS, damping, SERVO_TORQUE_NM)
+        self._motors.set(
+            slice(6), np.radians(angles_deg), SERVO_STIFFNESS, damping, SERVO_TORQUE_NM
+        )
 
-    def torque(self, joint: int, position_rad: float, kp: float, kd: float, torque_nm: float) -> None:
+    def torque(
+        self, joint: int, position_rad: float, kp: float, kd: float, torque_nm: float
+    ) -> None:
         self._gravity_cancelled[:] = 0
         self._motors.set(joint, position_rad, kp, kd, SERVO_TORQUE_NM[joint], torque_nm)
 
@@ -78,7 +82,9 @@ class ArmBody:
         """No effort leaves the fingers free."""
         force_n = effort * FINGER_FORCE_N_PER_EFFORT
         stiffness = FINGER_STIFFNESS_N_M if effort else 0.0
-        self._motors.set(6, opening_mm * _QPOS_PER_UNIT[6], stiffness, stiffness / 100, force_n or 1)
+        self._motors.set(
+            6, opening_mm * _QPOS_PER_UNIT[6], stiffness, stiffness / 100, force_n or 1
+        )
 
     def guide(self, position: Vector | None) -> None:
         """Pull a leader towards a pose by hand, or let go of it."""

@@ -18,10 +18,10 @@ Skill = Generator[None, None, None]
 Goals = Callable[[], dict[str, Pose]]
 
 OPEN_MM = 46.0
-SPEED_M_S, INSERT_SPEED_M_S, TURN_SPEED_RAD_S = 0.12, 0.045, 1.2
-GAIN_PER_S, SMOOTHING_S = 6.0, 0.06
+SPEED_M_S, INSERT_SPEED_M_S, TURN_SPEED_RAD_S = 0.08, 0.03, 1.2
+GAIN_PER_S, SMOOTHING_S = 4.0, 0.06
 ARRIVED_M, ARRIVED_RAD = 0.002, 0.03
-PATIENCE_S = 4.0
+PATIENCE_S = 6.0
 HOVER = pose(z_m=0.06)
 MEETING = pose(-0.06, 0, 0.11)
 STANDOFF_M, FULL_DEPTH_M = 0.012, 0.032
@@ -44,7 +44,9 @@ class Hands:
         """`offset` is how far the followers' command lies from the leaders, which one can see."""
         for side, arm_offset in zip(SIDES, np.split(offset, len(SIDES)), strict=True):
             angles_deg = self._reach[side].angles_deg - arm_offset[:6]
-            self._world.bodies[f"{side}_leader"].guide(np.append(angles_deg, self._opening_mm[side]))
+            self._world.bodies[f"{side}_leader"].guide(
+                np.append(angles_deg, self._opening_mm[side])
+            )
 
     def let_go(self) -> None:
         for side in SIDES:
@@ -53,7 +55,7 @@ class Hands:
     def set_up(self, layout: Layout) -> Skill:
         """Put the arms and the parts in their starting places."""
         yield from self._set_grippers(SIDES, OPEN_MM)
-        yield from self._go(lambda: layout.grips, speed_m_s=2 * SPEED_M_S)
+        yield from self._go(lambda: layout.grips, speed_m_s=3 * SPEED_M_S)
         yield from self.wait(0.2)
         self._world.pin_parts(layout)
         try:
@@ -92,7 +94,7 @@ class Hands:
 
     def _grasp(self, side: str, pair: int) -> Pose:
         part = self._world.part_pose(side, pair)
-        return pose(*part[:3, 3], yaw_rad=np.arctan2(part[1, 0], part[0, 0]))
+        return pose(*part[:3, 3]) @ pose(yaw_rad=np.arctan2(part[1, 0], part[0, 0]))
 
     def _put_down(self, pair: int) -> Skill:
         yield from self._set_grippers(["right"], OPEN_MM)
@@ -146,7 +148,9 @@ class Hands:
         goals = {side: self._reach[side].grip @ by for side in sides}
         yield from self._go(goals.copy, tolerance_m=0.012)
 
-    def _go(self, goals: Goals, speed_m_s: float = SPEED_M_S, tolerance_m: float = ARRIVED_M) -> Skill:
+    def _go(
+        self, goals: Goals, speed_m_s: float = SPEED_M_S, tolerance_m: float = ARRIVED_M
+    ) -> Skill:
         for _ in self.wait(PATIENCE_S):
             targets = goals()
             self._steer(targets, speed_m_s)

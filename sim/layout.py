@@ -25,15 +25,15 @@ def table_spot(side: str, pair: int, pairs: int) -> Pose:
 
 def draw_layout(scene: Scene, seed: int) -> Layout:
     random = np.random.default_rng(seed)
-    grips, parts = {}, {}
+    grips: dict[str, Pose] = {}
+    parts: dict[str, list[Pose]] = {}
     for side in SIDES:
         x_m, y_m, z_m = random.uniform((0.09, -0.04, 0.09), (0.13, 0.04, 0.14))
         grips[side] = pose(x_m * _OUTWARD[side], y_m, z_m, HEADING_RAD[side])
-        parts[side] = [
-            table_spot(side, pair, scene.pairs)
-            @ pose(*random.uniform((-0.015, -0.004), (0.015, 0.004)), 0, random.uniform(-0.15, 0.15))
-            for pair in range(scene.pairs)
-        ]
+        parts[side] = []
+        for pair in range(scene.pairs):
+            x_m, y_m, yaw_rad = random.uniform((-0.015, -0.004, -0.15), (0.015, 0.004, 0.15))
+            parts[side].append(table_spot(side, pair, scene.pairs) @ pose(x_m, y_m, 0, yaw_rad))
         if scene.parts_start == "grippers":
             # Only the cameras show how a part sits in the fingers.
             along_m, up_m = random.uniform((-0.005, -0.009), (0.005, 0.009))

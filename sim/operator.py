@@ -36,6 +36,7 @@ class Helper:
         self._offset = np.zeros(len(rig.joints))
         self.pedal_down = False
         self.job_done = False
+        self.scene_is_set = True
 
     def step(self, tick: Tick) -> Event | None:
         """Call once per tick. Returns the key to press, if any."""
@@ -49,6 +50,8 @@ class Helper:
             seen = np.subtract(tick.action, tick.leader_state)
             self._offset = np.clip(seen, np.minimum(self._offset, 0), np.maximum(self._offset, 0))
             self._hands.push_leaders(self._offset)
+        if job or tick.take:
+            self.scene_is_set = self.job_done and not tick.take
         return None
 
     def _begin(self, job: tuple[int, bool] | None, tick: Tick) -> None:
@@ -77,19 +80,22 @@ class ScriptedOperator(Helper):
         self._limit_frames = seconds * rig.sim.pairs * rig.fps
         self._stuck_ticks = 0
         self._has_started = False
-        self._last_key: tuple[Event, int] | None = None
+        self._key_free_at: dict[Event, float] = {}
         self._forget_take()
+
+    def _forget_take(self) -> None:
+        self.pedal_down = self._took_over_inside = False
+        self._done_ticks = self._stalled_ticks = 0
+        self._best_progress_m = -np.inf
+        self._alarms: deque[bool] = deque(maxlen=round(REACTION_S * self._fps))
 
     def step(self, tick: Tick) -> Event | None:
         super().step(tick)
         event = self._decide(tick)
-        if event is None:
-            return None
         # A key takes a tick or two to show its effect.
-        if self._last_key and self._last_key[0] is event:
-            if tick.index - self._last_key[1] < KEY_PERIOD_S * self._fps:
-                return None
-        self._last_key = event, tick.index
+        if event is None or tick.index < self._key_free_at.get(event, 0):
+            return None
+        self._key_free_at[event] = tick.index + KEY_PERIOD_S * self._fps
         return event
 
     def _decide(self, tick: Tick) -> Event | None:
@@ -121,7 +127,9 @@ class ScriptedOperator(Helper):
             return
         if self.pedal_down:
             # Hand back once per pair, with the screw's tip safely in. After that, finish it.
-            tip_is_in = self._world.is_entered(pair) and self._world.fit(pair).depth_m > HAND_BACK_DEPTH_M
+            tip_is_in = (
+                self._world.is_entered(pair) and self._world.fit(pair).depth_m > HAND_BACK_DEPTH_M
+            )
             if tick.mode is Mode.HUMAN and tip_is_in and not self._took_over_inside:
                 self.pedal_down = False
                 self._best_progress_m, self._stalled_ticks = -np.inf, 0
@@ -144,9 +152,3 @@ class ScriptedOperator(Helper):
         return (holding and missed and not world.is_entered(pair)) or (
             self._stalled_ticks > STALL_S * self._fps
         )
-
-    def _forget_take(self) -> None:
-        self.pedal_down = self._took_over_inside = False
-        self._done_ticks = self._stalled_ticks = 0
-        self._best_progress_m = -np.inf
-        self._alarms: deque[bool] = deque(maxlen=round(REACTION_S * self._fps))

@@ -61,7 +61,9 @@ class PiperXEmulator:
         frames, self._replies = self._replies, []
         status = bytes([self.control_mode, self.status, self.move_mode]).ljust(8, b"\0")
         frames += [(codec.STATUS, status), *codec.joint_frames(codec.JOINT_POSITIONS, angles_deg)]
-        frames.append((codec.GRIPPER_POSITION, codec.GRIPPER.pack(round(opening_mm * 1000), 0, 0x40)))
+        frames.append(
+            (codec.GRIPPER_POSITION, codec.GRIPPER.pack(round(opening_mm * 1000), 0, 0x40))
+        )
         frames += [(can_id, _NO_DATA) for can_id in codec.MOTOR_SPEEDS]
         if now_s >= self._slow_feedback_due_s:
             self._slow_feedback_due_s = now_s + SLOW_FEEDBACK_PERIOD_S
@@ -71,7 +73,10 @@ class PiperXEmulator:
         return frames
 
     def _servo(self) -> None:
-        if self.enabled and (self.control_mode, self.move_mode) == (codec.CONTROL_CAN, codec.MOVE_JOINT):
+        if self.enabled and (self.control_mode, self.move_mode) == (
+            codec.CONTROL_CAN,
+            codec.MOVE_JOINT,
+        ):
             self._body.servo(self.target[:6])
 
 

@@ -36,7 +36,9 @@ def swung(matrix: Pose, start: Vector, end: Vector) -> Pose:
     """The pose turned about its own origin, by the least rotation from one direction to another."""
     skew = np.outer(end, start) - np.outer(start, end)
     result = matrix.copy()
-    result[:3, :3] = (np.eye(3) + skew + skew @ skew / max(1 + start @ end, 1e-6)) @ matrix[:3, :3]
+    result[:3, :3] = (np.eye(3) + skew + skew @ skew / max(1 + float(start @ end), 1e-6)) @ matrix[
+        :3, :3
+    ]
     return result
 
 
@@ -61,10 +63,14 @@ class Reach:
     def move(self, twist: Vector) -> None:
         """One damped least-squares step."""
         axes, levers = self._links[:, :3, 2], self.grip[:3, 3] - self._links[:, :3, 3]
-        swept = axes[:, [1, 2, 0]] * levers[:, [2, 0, 1]] - axes[:, [2, 0, 1]] * levers[:, [1, 2, 0]]
+        swept = (
+            axes[:, [1, 2, 0]] * levers[:, [2, 0, 1]] - axes[:, [2, 0, 1]] * levers[:, [1, 2, 0]]
+        )
         jacobian = np.hstack([swept, axes]).T
         step_rad = jacobian.T @ np.linalg.solve(jacobian @ jacobian.T + _DAMPING, twist)
-        self._set(np.clip(self.angles_deg + np.degrees(step_rad), PIPERX.lower[:6], PIPERX.upper[:6]))
+        self._set(
+            np.clip(self.angles_deg + np.degrees(step_rad), PIPERX.lower[:6], PIPERX.upper[:6])
+        )
 
     def solve(self, goal: Pose) -> Vector:
         for _ in range(30):

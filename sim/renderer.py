@@ -5,19 +5,10 @@ import os
 import mujoco
 import numpy as np
 
-from evorl.sim.scene import CAMERAS
 from evorl.sim.world import World
-from evorl.spec.errors import DeviceError, RigError
+from evorl.spec.errors import DeviceError
 from evorl.spec.images import Image
-from evorl.spec.rig import SIM, Rig
-
-
-def simulated_cameras(rig: Rig) -> list[str]:
-    names = [name for name, camera in rig.cameras.items() if camera.source == SIM]
-    for name in names:
-        if name not in CAMERAS:
-            raise RigError(f"The simulator has no camera {name}. It has {', '.join(CAMERAS)}.")
-    return names
+from evorl.spec.rig import Rig
 
 
 class Renderer:
@@ -26,7 +17,7 @@ class Renderer:
         size = world.model.vis.global_
         os.environ.setdefault("LP_NUM_THREADS", "0")  # threads cost more than they save here
         try:
-            from mujoco.egl import GLContext  # noqa: PLC0415 (needs the system's EGL)
+            from mujoco.egl import GLContext
 
             self._gl = GLContext(size.offwidth, size.offheight)
             self._gl.make_current()

@@ -12,7 +12,8 @@ import numpy as np
 
 from evorl.drivers.piperx.model import FINGER_MASS_KG, FINGER_REACH_M, GRIPPER_BASE, LINKS, Link
 from evorl.spec.embodiment import PIPERX
-from evorl.spec.rig import ROLES, SIDES, Scene
+from evorl.spec.errors import RigError
+from evorl.spec.rig import ROLES, SIDES, SIM, Rig, Scene
 
 CAMERAS = ("camera_top", "camera_wrist_left", "camera_wrist_right")
 PART = {"left": "sleeve", "right": "screw"}
@@ -29,6 +30,14 @@ TOOL_TILT_RAD = radians(30)  # forward from straight down, when a held part is l
 
 _VISUAL = 'contype="0" conaffinity="0" mass="0"'
 _FINGER = 'contype="2" conaffinity="1" friction="1.5 0.02" condim="4" priority="1" mass="0"'
+
+
+def simulated_cameras(rig: Rig) -> list[str]:
+    names = [name for name, camera in rig.cameras.items() if camera.source == SIM]
+    for name in names:
+        if name not in CAMERAS:
+            raise RigError(f"The simulator has no camera {name}. It has {', '.join(CAMERAS)}.")
+    return names
 
 
 def scene_xml(scene: Scene, width_px: int, height_px: int) -> str:
@@ -67,7 +76,8 @@ def _numbers(values: Iterable[float]) -> str:
 def _link(name: str, link: Link, content: str) -> str:
     inertia = _numbers([max(link.mass_kg * 2e-3, 1e-5)] * 3)
     return f"""
-    <body name="{name}" pos="{_numbers(link.origin_m)}" euler="{_numbers(link.rpy_rad)}" gravcomp="1">
+    <body name="{name}" pos="{_numbers(link.origin_m)}" euler="{_numbers(link.rpy_rad)}"
+          gravcomp="1">
       <inertial pos="{_numbers(link.centre_m)}" mass="{link.mass_kg}" diaginertia="{inertia}"/>
       {content}
     </body>"""
@@ -82,12 +92,16 @@ def _arm(side: str, role: str) -> str:
         content = f"""<joint name="{name}_{PIPERX.names[i]}" range="{limits}"
                        armature="0.02" damping="0.3" frictionloss="{0 if solid else 0.08}"/>"""
         if solid:
-            content += f'<geom type="cylinder" size="0.03 0.032" rgba="0.15 0.15 0.17 1" {_VISUAL}/>'
+            content += (
+                f'<geom type="cylinder" size="0.03 0.032" rgba="0.15 0.15 0.17 1" {_VISUAL}/>'
+            )
             if i + 1 < len(LINKS) and any(LINKS[i + 1].origin_m):
                 content += f"""<geom type="capsule" size="0.024" rgba="0.85 0.86 0.88 1" {_VISUAL}
                                 fromto="0 0 0 {_numbers(LINKS[i + 1].origin_m)}"/>"""
         xml = _link(f"{name}_link_{i + 1}", LINKS[i], content + xml)
-    pillar = f'<geom type="cylinder" size="0.04 0.05" pos="0 0 0.05" rgba="0.2 0.2 0.22 1" {_VISUAL}/>'
+    pillar = (
+        f'<geom type="cylinder" size="0.04 0.05" pos="0 0 0.05" rgba="0.2 0.2 0.22 1" {_VISUAL}/>'
+    )
     return f"""<body name="{name}" pos="{BASE_X_M[side]} 0 0" euler="0 0 {HEADING_RAD[side]}">
                  {pillar if solid else ""}{xml}</body>"""
 
@@ -120,7 +134,8 @@ def _gripper(side: str, name: str, *, solid: bool) -> str:
 
 
 def _finger_coupling(name: str) -> str:
-    return f'<joint joint1="{name}_finger" joint2="{name}_gripper" solref="0.005 1" solimp="0.99 0.999 0.001"/>'
+    return f"""<joint joint1="{name}_finger" joint2="{name}_gripper"
+                solref="0.005 1" solimp="0.99 0.999 0.001"/>"""
 
 
 def _motors(name: str, kind: str) -> str:
@@ -137,10 +152,11 @@ def _sleeve(index: int, clearance_m: float) -> str:
     bore, outer = SCREW_RADIUS_M + clearance_m, PART_HALF_M
     length, middle = (SLEEVE_MOUTH_M - SLEEVE_BACK_M) / 2, (SLEEVE_MOUTH_M + SLEEVE_BACK_M) / 2
     wall, offset = (outer - bore) / 2, (outer + bore) / 2
-    boxes = [((length, wall, outer), (middle, sign * offset, 0)) for sign in (1, -1)]
-    boxes += [((length, bore, wall), (middle, 0, sign * offset)) for sign in (1, -1)]
+    boxes = [((length, wall, outer), (middle, sign * offset, 0.0)) for sign in (1, -1)]
+    boxes += [((length, bore, wall), (middle, 0.0, sign * offset)) for sign in (1, -1)]
     walls = "".join(
-        f'<geom type="box" size="{_numbers(size)}" pos="{_numbers(at)}" mass="0.008" rgba="0.1 0.35 0.9 1"/>'
+        f"""<geom type="box" size="{_numbers(size)}" pos="{_numbers(at)}"
+             mass="0.008" rgba="0.1 0.35 0.9 1"/>"""
         for size, at in boxes
     )
     return f'<body name="sleeve_{index}"><freejoint name="sleeve_{index}"/>{walls}</body>'

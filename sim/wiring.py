@@ -10,6 +10,7 @@ import can
 
 from evorl.drivers.can_bus import MAX_PACKET_BYTES, pack_frames, unpack_frames
 from evorl.drivers.pedal import EV_KEY, INPUT_EVENT
+from evorl.drivers.piperx import codec
 from evorl.sim.piperx_emulator import PiperXEmulator
 
 
@@ -62,14 +63,24 @@ class CanPort(Port):
     def __init__(self, path: Path, arm: PiperXEmulator) -> None:
         super().__init__(path)
         self._arm = arm
+        self._known: dict[str, object] = {}
 
-    def take_commands(self) -> bool:
-        """Whether there were any."""
-        packets = self.receive()
-        for packet in packets:
-            for frame in unpack_frames(packet):
-                self._arm.receive(*frame)
-        return bool(packets)
+    def take_commands(self) -> list[dict[str, object]]:
+        """Returns what they changed: the position target, or whether the arm is free."""
+        changes: list[dict[str, object]] = []
+        for packet in self.receive():
+            for can_id, data in unpack_frames(packet):
+                self._arm.receive(can_id, data)
+                free = self._arm.move_mode == codec.MOVE_MIT
+                if can_id == codec.MODE:
+                    changes += self._change("free", free)
+                elif can_id in (codec.JOINT_TARGETS[-1], codec.GRIPPER_TARGET) and not free:
+                    changes += self._change("target", self._arm.target.tolist())
+        return changes
+
+    def _change(self, name: str, value: object) -> list[dict[str, object]]:
+        previous, self._known[name] = self._known.get(name), value
+        return [] if value == previous else [{name: value}]
 
     def send_feedback(self, now_s: float) -> None:
         self.send(pack_frames(self._arm.feedback(now_s)))
@@ -79,7 +90,7 @@ class DirectBus(can.BusABC):
     """The same frames with no socket between, for running in lockstep."""
 
     def __init__(self, arm: PiperXEmulator) -> None:
-        super().__init__(channel=None)
+        super().__init__(channel="direct")
         self._arm = arm
         self._feedback: deque[tuple[int, bytes]] = deque()
 

@@ -66,7 +66,7 @@ class World:
             mujoco.mj_step(self.model, self.data)
 
     def pin_parts(self, layout: Layout | None) -> None:
-        """Hold the parts still where the layout has them, as a person resetting would, or let go."""
+        """Hold the parts where the layout has them, as a person resetting would, or let go."""
         self._pinned = layout
 
     def grip_pose(self, side: str) -> Pose:
@@ -88,7 +88,10 @@ class World:
 
     def is_entered(self, pair: int) -> bool:
         depth_m, miss_m = self.fit(pair)
-        return 0.002 < depth_m < SCREW_TIP_M and miss_m < self.scene.clearance_mm / 1000 + SCREW_RADIUS_M
+        return (
+            0.002 < depth_m < SCREW_TIP_M
+            and miss_m < self.scene.clearance_mm / 1000 + SCREW_RADIUS_M
+        )
 
     def next_pair(self) -> int | None:
         """The first pair that is not inserted. None means that the task is done."""

@@ -49,8 +49,8 @@ class Arms(Section):
 class Camera(Section):
     source: Annotated[Literal["sim", "video"], AnyCase]
     path: Path | None = None
-    width_px: int = Field(640, ge=32, le=1920, multiple_of=2)
-    height_px: int = Field(480, ge=32, le=1200, multiple_of=2)
+    width_px: int = Field(default=640, ge=32, le=1920, multiple_of=2)
+    height_px: int = Field(default=480, ge=32, le=1200, multiple_of=2)
 
     @model_validator(mode="after")
     def _path_goes_with_video(self) -> "Camera":
@@ -61,31 +61,31 @@ class Camera(Section):
 
 class Pedal(Section):
     device: Device
-    key_code: int = Field(48, ge=1, le=767)
+    key_code: int = Field(default=48, ge=1, le=767)
     mode: Annotated[Literal["hold", "toggle"], AnyCase] = "hold"
 
 
 class Control(Section):
-    joint_speed_deg_s: float = Field(120, gt=0, le=180)
-    gripper_speed_mm_s: float = Field(200, gt=0, le=500)
-    align_speed_deg_s: float = Field(30, gt=0, le=60)
-    takeover_offset_deg: float = Field(15, ge=5, le=30)
-    tracking_error_deg: float = Field(20, ge=5, le=45)
-    handback_hold_s: float = Field(0.3, ge=0, le=5)
-    ramp_s: float = Field(0.3, ge=0.1, le=5)
-    replan_steps: int = Field(10, ge=1, le=100)
-    episode_limit_s: float = Field(300, ge=1, le=7200)
-    arm_timeout_s: float = Field(0.25, ge=0.1, le=5)
-    image_age_s: float = Field(0.2, ge=0.05, le=5)
-    device_loss_s: float = Field(1, ge=0.2, le=10)
-    policy_timeout_s: float = Field(2, ge=0.1, le=30)
+    joint_speed_deg_s: float = Field(default=120, gt=0, le=180)
+    gripper_speed_mm_s: float = Field(default=200, gt=0, le=500)
+    align_speed_deg_s: float = Field(default=30, gt=0, le=60)
+    takeover_offset_deg: float = Field(default=15, ge=5, le=30)
+    tracking_error_deg: float = Field(default=20, ge=5, le=45)
+    handback_hold_s: float = Field(default=0.3, ge=0, le=5)
+    ramp_s: float = Field(default=0.3, ge=0.1, le=5)
+    replan_steps: int = Field(default=10, ge=1, le=100)
+    episode_limit_s: float = Field(default=300, ge=1, le=7200)
+    arm_timeout_s: float = Field(default=0.25, ge=0.1, le=5)
+    image_age_s: float = Field(default=0.2, ge=0.05, le=5)
+    device_loss_s: float = Field(default=1, ge=0.5, le=10)
+    policy_timeout_s: float = Field(default=2, ge=0.1, le=30)
 
 
 class Scene(Section):
     """The simulated insertion task."""
 
-    pairs: int = Field(1, ge=1, le=5)
-    clearance_mm: float = Field(3, ge=1, le=6)
+    pairs: int = Field(default=1, ge=1, le=5)
+    clearance_mm: float = Field(default=3, ge=1, le=6)
     parts_start: Annotated[Literal["grippers", "table"], AnyCase] = "grippers"
     log: Path | None = None
 
@@ -93,11 +93,12 @@ class Scene(Section):
 class Rig(Section):
     name: RigName
     robot: Annotated[Literal["piperx"], AnyCase]
-    fps: int = Field(30, ge=15, le=60)
+    fps: int = Field(default=30, ge=15, le=60)
     arms: Arms
     cameras: dict[CameraName, Camera] = Field(min_length=1, max_length=8)
     pedal: Pedal | None = None
     control: Control = Control()
+    discovery: Annotated[Literal["localhost", "subnet"], AnyCase] = "localhost"
     sim: Scene = Scene()
 
     @model_validator(mode="after")
@@ -120,6 +121,10 @@ class Rig(Section):
             for role in ROLES
             for side in SIDES
         }
+
+    @property
+    def namespace(self) -> str:
+        return "/" + self.name.replace("-", "_")
 
     @property
     def is_simulated(self) -> bool:

@@ -107,7 +107,11 @@ def _explain(problem: Any, lines: dict[Place, int]) -> str:
     elif isinstance(problem["input"], str):
         cause += f", not {problem['input']!r}"
     line = lines.get(place) or lines.get(place[:-1])
-    return (f", line {line}" if line else "") + (f": {'.'.join(place)}" if place else "") + f": {cause}"
+    return (
+        (f", line {line}" if line else "")
+        + (f": {'.'.join(place)}" if place else "")
+        + f": {cause}"
+    )
 
 
 def _anchor_paths(rig: Rig, folder: Path) -> Rig:

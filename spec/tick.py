@@ -1,5 +1,7 @@
 """What the arbiter reads and says on each tick. All stamps are this host's monotonic clock."""
 
+from typing import NamedTuple
+
 from evorl.spec.control import ControlSource, Event, Mode, Outcome
 from evorl.spec.record import Record
 
@@ -9,6 +11,11 @@ NS_PER_S = 1_000_000_000
 class ArmReading(Record):
     stamp_ns: int
     position: list[float]
+
+
+class Shot(NamedTuple):
+    stamp_ns: int
+    jpeg: bytes
 
 
 class PedalReading(Record):

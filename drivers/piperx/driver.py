@@ -49,7 +49,9 @@ class PiperX:
             name = codec.DEAF_CONTROL_MODES[control_mode]
             raise DeviceError(f"the arm is in {name} mode and ignores commands")
         if status:
-            raise DeviceError(f"the arm reports {codec.STATUS_FAULTS.get(status, f'fault {status}')}")
+            raise DeviceError(
+                f"the arm reports {codec.STATUS_FAULTS.get(status, f'fault {status}')}"
+            )
         self._position = self._decode_position()
         if self._is_leader:
             self._require_torque_firmware()
@@ -105,10 +107,12 @@ class PiperX:
     def _decode_position(self) -> Vector:
         codes = [c for i in codec.JOINT_POSITIONS for c in codec.JOINT_PAIR.unpack(self._frames[i])]
         codes.append(codec.GRIPPER.unpack(self._frames[codec.GRIPPER_POSITION])[0])
-        position = np.array(codes) / 1000
+        position: Vector = np.array(codes) / 1000
         excess = np.maximum(PIPERX.lower - position, position - PIPERX.upper)
         if excess[worst := int(excess.argmax())] > RANGE_MARGIN:
-            raise DeviceError(f"{PIPERX.names[worst]} reads {position[worst]:.1f}, out of its range")
+            raise DeviceError(
+                f"{PIPERX.names[worst]} reads {position[worst]:.1f}, out of its range"
+            )
         return position
 
     def _require_torque_firmware(self) -> None:

@@ -1,0 +1,41 @@
+# Each target does its own set-up, in .venv.
+PYTHON ?= python3.12
+BIN := .venv/bin
+comma := ,
+# With a ROS sourced, use it. The ROS wheels must never sit beside an installed one.
+RUN_EXTRAS := learn,sim$(if $(ROS_DISTRO),,$(comma)ros)
+INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode -c constraints.txt
+
+.PHONY: install demo test lint egl
+
+install: .venv/run-installed egl
+
+demo: install
+	$(BIN)/evorl demo
+
+test: .venv/dev-installed egl
+	$(BIN)/pytest
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The simulator renders through EGL, on the CPU where there is no GPU.
+egl:
+	@PATH="$$PATH:/sbin" ldconfig -p | grep -qE 'libEGL_(mesa|nvidia)' || \
+	  $(if $(filter 0,$(shell id -u)),,sudo) sh -c \
+	  'apt-get update && apt-get install -y libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0'
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(if $(ROS_DISTRO),--system-site-packages) .venv
+	$(BIN)/pip install --quiet -c constraints.txt uv
+
+.venv/run-installed: setup.py constraints.txt | $(BIN)/uv
+	$(INSTALL) -e '.[$(RUN_EXTRAS)]'
+	touch $@
+
+.venv/dev-installed: setup.py constraints.txt | $(BIN)/uv
+	$(INSTALL) -e '.[$(RUN_EXTRAS),lerobot,dev]'
+	touch $@ .venv/run-installed

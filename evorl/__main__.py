@@ -1,0 +1,3 @@
+from evorl.cli.app import main
+
+main()

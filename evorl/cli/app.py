@@ -1,0 +1,37 @@
+"""The `evorl` command."""
+
+import sys
+
+import typer
+
+from evorl.cli import collect, serve, train
+from evorl.spec.errors import EvorlError
+
+EXTRA_FOR_MODULE = {
+    "torch": "learn",
+    "safetensors": "learn",
+    "tokenizers": "learn",
+    "mujoco": "sim",
+}
+
+app = typer.Typer(
+    help="Run a policy on a robot, correct it, record it and train it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (collect.demo, collect.collect, train.train, serve.serve, serve.swap):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="evorl")
+    except EvorlError as error:
+        sys.exit(f"Error: {error}")
+    except ModuleNotFoundError as error:
+        if error.name not in EXTRA_FOR_MODULE:
+            raise
+        extra = EXTRA_FOR_MODULE[error.name]
+        sys.exit(f"Error: this needs {error.name}. Install evorl's `{extra}` extra.")

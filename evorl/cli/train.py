@@ -1,0 +1,97 @@
+"""`evorl train`."""
+
+from dataclasses import replace
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evorl.cli.serve import find_checkpoint
+from evorl.spec.errors import EvorlError
+
+LOSS_REPORTS = 10
+
+
+class Preset(str, Enum):
+    SMALL = "small"
+    FULL = "full"
+
+
+def train(
+    dataset: Annotated[
+        list[Path], typer.Option(help="A dataset of demonstrations. Repeat for more.")
+    ],
+    output: Annotated[Path, typer.Option(help="A new folder for the checkpoint.")],
+    preset: Annotated[
+        Preset, typer.Option(help="The model's size, and the defaults below.")
+    ] = Preset.SMALL,
+    start: Annotated[
+        str | None,
+        typer.Option("--from", help="Go on from this checkpoint, not from random weights."),
+    ] = None,
+    steps: Annotated[int | None, typer.Option(min=1)] = None,
+    batch_size: Annotated[int | None, typer.Option(min=1)] = None,
+    learning_rate: Annotated[float | None, typer.Option(min=0)] = None,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+) -> None:
+    """Train a policy on successful demonstrations."""
+    output = output.expanduser()
+    if output.is_file() or (output.exists() and any(output.iterdir())):
+        raise EvorlError(f"{output} already exists. Name a new folder for the checkpoint.")
+
+    from rich.progress import track
+
+    from evorl.episodes.dataset import Dataset
+    from evorl.policy.checkpoint import checkpoint_id, load_checkpoint
+    from evorl.policy.config import PRESETS
+    from evorl.training import sft
+    from evorl.training.demonstrations import Demonstrations
+    from evorl.training.initial import new_checkpoint
+
+    datasets = [Dataset(root.expanduser()) for root in dataset]
+    parent = load_checkpoint(find_checkpoint(start)) if start else None
+    if parent and parent.card.model == PRESETS["full"]:
+        preset = Preset.FULL
+    chosen = {
+        "steps": steps,
+        "batch_size": batch_size,
+        "learning_rate": learning_rate,
+        "seed": seed,
+    }
+    recipe = sft.RECIPES[preset.value].model_copy(
+        update={name: value for name, value in chosen.items() if value is not None}
+    )
+    data = Demonstrations(datasets, (parent or datasets[0]).card.interface)
+    checkpoint = parent or new_checkpoint(PRESETS[preset.value], data, seed)
+    weights = sum(weight.numel() for weight in checkpoint.model.parameters())
+    print(f"{weights:,} weights; {len(data.episodes):,} episodes, {len(data.starts):,} frames.")
+
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        images = data.empty_images(checkpoint.card.model.vision.image_px, output.parent)
+    except OSError as error:
+        raise EvorlError(f"Cannot write to {output.parent}: {error.strerror}.") from error
+    for _ in track(data.decode_into(images), "Decoding", len(data.episodes)):
+        pass
+    losses = []
+    for step, loss in enumerate(
+        track(sft.train(checkpoint, data, images, recipe), "Training", recipe.steps), 1
+    ):
+        losses.append(loss)
+        if len(losses) * LOSS_REPORTS >= recipe.steps:
+            print(f"Step {step}: loss {sum(losses) / len(losses):.4f}", flush=True)
+            losses.clear()
+
+    history = {
+        "tasks": list(dict.fromkeys(checkpoint.card.tasks + data.tasks)),
+        "parent": checkpoint_id(find_checkpoint(start)) if start else None,
+        "training": {
+            "datasets": [it.layout.root.resolve().name for it in datasets],
+            "episodes": len(data.episodes),
+            "frames": len(data.starts),
+            **recipe.model_dump(),
+        },
+    }
+    replace(checkpoint, card=checkpoint.card.model_copy(update=history)).save(output)
+    print(f"Saved {checkpoint_id(output)} in {output}")

@@ -1,0 +1,65 @@
+"""What to tell the operator as the ticks go by."""
+
+import re
+
+from evorl.spec.control import Event, Mode
+from evorl.spec.tick import NS_PER_S, Tick
+
+KEYS = {
+    " ": Event.TAKEOVER,
+    "p": Event.PAUSE,
+    "r": Event.RESUME,
+    "\n": Event.START,
+    "\r": Event.START,
+    "s": Event.SUCCESS,
+    "f": Event.FAILURE,
+    "d": Event.DISCARD,
+    "q": Event.QUIT,
+}
+KEY_HELP = (
+    "Keys: Enter start, s success, f failure, d discard, Space take over or hand back, "
+    "p pause, r resume, q quit."
+)
+STARTING_PATIENCE_S = 10.0
+
+_MODES = {
+    Mode.PAUSED: "Paused: all four arms hold. Press r to resume.",
+    Mode.STOPPED: "The policy is stopped and the arms hold. Take over, or press r to try it again.",
+    Mode.ALIGNING: "Holding while the leaders come to the followers.",
+    Mode.HUMAN: "The operator is driving.",
+    Mode.HANDBACK: "Handing over to the policy: let go of the leaders.",
+    Mode.POLICY: "The policy is driving.",
+}
+_RESET = "Reset the scene: teleoperation is live and nothing is recorded. Press Enter to start."
+
+
+def keys_in(typed: bytes) -> list[Event]:
+    """Arrow and function keys send letters too (End ends in F), and must not mark an episode."""
+    plain = re.sub(rb"\x1b(\[[0-?]*[@-~]|O?.)", b"", typed).lower()
+    return [KEYS[chr(code)] for code in plain if chr(code) in KEYS]
+
+
+class Narrator:
+    def __init__(self) -> None:
+        self._first_ns: int | None = None
+        self._was_ready = False
+        self._said: dict[str, str] = {}
+
+    def lines(self, tick: Tick) -> list[str]:
+        self._first_ns = self._first_ns or tick.stamp_ns
+        self._was_ready |= not tick.waiting_for
+        # Devices come up one by one, which is no news unless it takes long.
+        if not self._was_ready and tick.stamp_ns - self._first_ns < STARTING_PATIENCE_S * NS_PER_S:
+            return []
+        resetting = tick.mode is Mode.HUMAN and not tick.take
+        is_news = tick.waiting_for != tick.fault
+        now = {
+            "take": f"Take {tick.take.number + 1}: recording." if tick.take else "",
+            "fault": tick.fault and f"Fault: {tick.fault}.",
+            "waiting": f"Waiting: {tick.waiting_for}." if tick.waiting_for and is_news else "",
+            "mode": _RESET if resetting else _MODES[tick.mode],
+            "ready": "" if tick.waiting_for else "All devices are ready.",
+        }
+        changed = [line for topic, line in now.items() if line and line != self._said.get(topic)]
+        self._said = now
+        return changed

@@ -1,0 +1,62 @@
+"""The operator's keys and running commentary. It needs only a terminal, so it works over SSH."""
+
+import os
+import select
+import termios
+import time
+import tty
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from evorl.robot_runtime.narrator import KEY_HELP, Narrator, keys_in
+from evorl.robot_runtime.nodes.base import RigNode
+from evorl.robot_runtime.say import say
+
+POLL_S = 0.05
+
+
+@contextmanager
+def _keyboards() -> Iterator[list[int]]:
+    """The terminal, if this run is in front on one. The launcher passes on no standard input."""
+    try:
+        keys = os.open("/dev/tty", os.O_RDONLY)
+    except OSError:
+        keys = None
+    if keys is None or os.tcgetpgrp(keys) != os.getpgrp():
+        yield []
+        return
+    settings = termios.tcgetattr(keys)
+    tty.setcbreak(keys)
+    try:
+        yield [keys]
+    finally:
+        with suppress(termios.error):  # the terminal may have gone
+            termios.tcsetattr(keys, termios.TCSAFLUSH, settings)
+
+
+def main(node: RigNode) -> None:
+    narrator, press = Narrator(), node.keyboard(say)
+    ticks = node.inbox(node.topics.tick, node.rig.fps)
+    heard_s = None
+    with _keyboards() as keyboards:
+        services = f"ros2 service call {node.rig.namespace}/pause std_srvs/srv/Trigger"
+        say(
+            KEY_HELP
+            if keyboards
+            else f"No terminal, so no keys. Use the services, as in: {services}"
+        )
+        while not node.should_stop():
+            for keyboard in select.select(keyboards, [], [], POLL_S)[0]:
+                if not (typed := os.read(keyboard, 64)):
+                    return
+                for event in keys_in(typed):
+                    press(event)
+            for tick in ticks():
+                heard_s = time.monotonic()
+                for line in narrator.lines(tick):
+                    say(line)
+            if heard_s and time.monotonic() - heard_s > node.rig.control.device_loss_s:
+                say("Fault: the arbiter has gone silent. Each arm holds by itself.")
+                heard_s = None
+            node.spin(0)
+            node.report("")

@@ -1,0 +1,52 @@
+"""The processes of a run. `evorl collect` and the launch files both start this list."""
+
+import os
+import sys
+from dataclasses import dataclass
+
+from evorl.robot_runtime.monitor import PEDAL, POLICY_CLIENT, RECORDER, camera_node
+from evorl.robot_runtime.run import Run
+from evorl.spec.rig import SIM
+
+RESPAWN_DELAY_S = 2.0
+STOP_GRACE_S = 10.0
+
+
+@dataclass(frozen=True)
+class Process:
+    name: str
+    command: list[str]
+    essential: bool  # the run ends with it. Any other is started again, and moves nothing by that
+
+
+def processes(run: Run) -> list[Process]:
+    rig = run.rig
+
+    def node(kind: str, name: str, device: str = "", *, essential: bool = False) -> Process:
+        command = [sys.executable, "-m", "evorl.robot_runtime.nodes", kind, str(run.file), device]
+        command += ["--ros-args", "--disable-external-lib-logs"]
+        command += ["-r", f"__node:={name}", "-r", f"__ns:={rig.namespace}"]
+        return Process(name, command, essential)
+
+    publisher = [sys.executable, "-m", "evorl.robot_runtime.publisher", str(run.dataset)]
+    return [
+        *([node("sim", SIM, essential=True)] if rig.is_simulated else []),
+        node("arbiter", "arbiter", essential=True),
+        node("terminal", "terminal", essential=True),
+        *(node("arm", arm, arm, essential=True) for arm in rig.arm_ports),
+        *(node("camera", camera_node(camera), camera) for camera in rig.cameras),
+        *([node("pedal", PEDAL)] if rig.pedal else []),
+        *([node("policy_client", POLICY_CLIENT)] if run.policy else []),
+        node("recorder", RECORDER),
+        Process("publisher", publisher, essential=False),
+    ]
+
+
+def environment(run: Run) -> dict[str, str]:
+    """What to add to each process's environment."""
+    # ROS's own set-up opens discovery to the subnet, where anyone could call our services.
+    local = run.rig.discovery == "localhost"
+    discovery = {"ROS_AUTOMATIC_DISCOVERY_RANGE": run.rig.discovery.upper()}
+    if os.environ.get("ROS_DISTRO") == "humble":
+        discovery = {"ROS_LOCALHOST_ONLY": str(int(local))}
+    return discovery | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}

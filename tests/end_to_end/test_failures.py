@@ -1,0 +1,110 @@
+"""Killing things in mid-episode, with one episode already saved."""
+
+import signal
+
+import numpy as np
+import pytest
+
+from evorl.spec.control import ControlSource, Event, Mode
+from tests.end_to_end.live import wait_for
+
+
+@pytest.fixture
+def policy(server):
+    return server()
+
+
+@pytest.fixture
+def run(live, policy):
+    run = live("--policy", policy[1]).watch()
+    run.start_take()
+    run.press(Event.FAILURE)
+    run.says("Take 1 saved")
+    run.start_take()
+    return run
+
+
+def endings(run):
+    return [(card.outcome, card.end_reason) for card in run.dataset.episodes()]
+
+
+def assert_left_holding(run):
+    """Each arm's last word was a position target where it stands."""
+    last = run.emulator_log("positions")[-1]["positions"]
+    for arm, position in last.items():
+        told = [it["target"] for it in run.emulator_log("target") if it["arm"] == arm][-1]
+        assert np.abs(np.subtract(told, position))[:6].max() < 5
+        assert not [it["free"] for it in run.emulator_log("free") if it["arm"] == arm][-1]
+
+
+def test_the_server(run, policy, server):
+    process, endpoint = policy
+    process.kill()
+    assert endpoint in run.until(lambda tick: tick.mode is Mode.STOPPED).fault
+    run.says(f"the policy server at {endpoint} has gone")
+    run.assert_arms_hold()
+    server(endpoint)
+    assert run.until(lambda tick: not tick.waiting_for).mode is Mode.STOPPED
+    assert run.press(Event.RESUME).success
+    run.until(lambda tick: tick.source is ControlSource.POLICY)
+    run.press(Event.SUCCESS)
+    run.press(Event.QUIT)
+    assert run.exit_status() == 0
+    assert endings(run) == [("failure", ""), ("success", "")]
+
+
+@pytest.mark.parametrize(
+    ("node", "cause", "reason"),
+    [
+        ("recorder", "recorder: ", "the recorder stopped"),
+        ("cam_camera_top", "camera_top: no image", "camera_top: no image for 2 s"),
+    ],
+)
+def test_a_node_that_is_started_again(run, node, cause, reason):
+    run.member(node).kill()
+    run.says(f"The {node} process was killed by SIGKILL")
+    run.says(f"Fault: {cause}")
+    run.assert_arms_hold()
+    assert run.until(lambda tick: not tick.waiting_for).mode is Mode.PAUSED
+    assert "resume first" in run.press(Event.START).message
+    run.press(Event.RESUME)
+    run.start_take()
+    run.press(Event.SUCCESS)
+    run.press(Event.QUIT)
+    assert run.exit_status() == 0
+    assert endings(run) == [("failure", ""), ("aborted", reason), ("success", "")]
+
+
+def test_the_arbiter_while_a_human_drives(run):
+    run.press(Event.TAKEOVER)
+    run.until(lambda tick: tick.source is ControlSource.HUMAN)
+    wait_for(lambda: run.emulator_log("free")[-1]["free"])
+    run.member("arbiter").kill()
+    assert run.exit_status() == 1
+    assert "The arbiter process was killed by SIGKILL" in run.output
+    assert endings(run) == [("failure", ""), ("aborted", "the arbiter stopped")]
+    assert_left_holding(run)
+
+
+def test_a_frozen_arbiter_and_then_a_killed_command(run):
+    arbiter = run.member("arbiter")
+    arbiter.send_signal(signal.SIGSTOP)
+    run.says("the arbiter has gone silent")
+    run.assert_arms_hold()
+    arbiter.send_signal(signal.SIGCONT)
+    run.says("Fault: the arbiter stalled")
+    run.assert_arms_hold()
+    run.until(lambda tick: not tick.waiting_for)
+    run.press(Event.RESUME)
+    run.start_take()
+    run.process.kill()
+    wait_for(lambda: not run.members())
+    assert_left_holding(run)
+
+
+def test_ctrl_c(run):
+    run.interrupt()
+    assert run.exit_status() == 0
+    assert endings(run) == [("failure", ""), ("aborted", "the run was stopped")]
+    assert "2 episodes" in run.output
+    assert_left_holding(run)

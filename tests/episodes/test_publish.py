@@ -1,0 +1,146 @@
+import json
+import shutil
+from itertools import count
+
+import numpy as np
+import pytest
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
+
+from evorl.episodes import layout, publish
+from evorl.episodes.columns import count_takeovers
+from evorl.episodes.dataset import Dataset
+from evorl.episodes.journal import CameraFrame, Row, read_journal
+from evorl.episodes.summary import summarise
+from evorl.spec.control import Event, Outcome
+from evorl.spec.errors import DatasetError
+from tests.episodes.takes import brightness, corrected_take, feed, published, record, recorder_for
+
+
+def stock_reader(root):
+    return LeRobotDataset("local/test", root=root, video_backend="pyav")
+
+
+def saved_journal(root, **changes):
+    bench = corrected_take()
+    feed(recorder_for(bench, root, **changes), bench.ticks)
+    return Dataset(root).layout.unpublished()[-1]
+
+
+def test_stock_lerobot_reads_each_frame_with_its_prompt_label_and_image(tmp_path):
+    tasks = ["Insert the screw", '把螺丝 "in", =1+1', "Insert the screw"]
+    bench = corrected_take()
+    for number, task in enumerate(tasks):
+        record(bench, tmp_path, id=f"run{number}", task=task)
+    ticks, theirs = [tick for tick in bench.ticks if tick.take], stock_reader(tmp_path)
+    assert (theirs.num_episodes, len(theirs), theirs.meta.robot_type) == (
+        3,
+        3 * len(ticks),
+        "bi_piperx",
+    )
+    assert theirs.features["action"]["names"][6:8] == ["left_gripper.pos", "right_joint_1.pos"]
+    for index in range(len(theirs)):
+        item, (episode, frame) = theirs[index], divmod(index, len(ticks))
+        assert (item["task"], item["episode_index"], item["frame_index"]) == (
+            tasks[episode],
+            episode,
+            frame,
+        )
+        assert item["control_source"] == ticks[frame].source.value
+        assert item["action"].tolist() == pytest.approx(ticks[frame].action)
+        seen = 255 * item["observation.images.camera_top"].mean().item()
+        assert seen == pytest.approx(brightness(ticks[frame].index), abs=3)
+
+
+def test_statistics_equal_those_of_all_frames_together(demonstrations):
+    actions = np.concatenate([demonstrations.columns(i)["action"] for i in range(3)], dtype=float)
+    stats = json.loads(demonstrations.layout.stats.read_text())["action"]
+    assert stats["count"] == [len(actions)]
+    for figure in ("min", "max", "mean", "std"):
+        assert stats[figure] == pytest.approx(getattr(actions, figure)(axis=0), abs=1e-4)
+
+
+def test_an_open_take_is_left_alone(tmp_path):
+    bench = corrected_take(ending=None)
+    recorder = recorder_for(bench, tmp_path)
+    feed(recorder, bench.ticks)
+    assert not published(tmp_path).episodes()
+    recorder.abort("stopped")
+    assert published(tmp_path).episode(0).end_reason == "stopped"
+
+
+@pytest.mark.parametrize("tail", [b"", bytes(4096)], ids=["cut", "zero-filled"])
+def test_a_journal_cut_anywhere_gives_its_whole_entries(tmp_path, tail):
+    path = saved_journal(tmp_path)
+    content = path.read_bytes()
+    with path.open("rb") as file:
+        rows = [entry for entry in read_journal(file) if isinstance(entry, Row)]
+    counts = []
+    for size in [*range(0, 700, 7), *range(700, len(content), 997)]:
+        path.write_bytes(content[:size] + tail)
+        with path.open("rb") as file:
+            kept = [entry for entry in read_journal(file) if isinstance(entry, Row)]
+        assert kept == rows[: len(kept)]
+        counts.append(len(kept))
+    assert counts == sorted(counts)
+    assert counts[-1] >= len(rows) - 1
+
+
+def test_a_dead_recorders_take_is_recovered_as_aborted(tmp_path):
+    path = saved_journal(tmp_path)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    (card,) = published(tmp_path).episodes()
+    assert (card.outcome, card.end_reason) == (Outcome.ABORTED, "the recorder stopped")
+    assert len(stock_reader(tmp_path)) == card.frames > 10
+
+
+def test_a_damaged_jpeg_is_marked_as_a_repeat(tmp_path):
+    path = saved_journal(tmp_path)
+    with path.open("rb") as file:
+        jpeg = [entry.jpeg for entry in read_journal(file) if isinstance(entry, CameraFrame)][15]
+    path.write_bytes(path.read_bytes().replace(jpeg, bytes(len(jpeg)), 1))
+    columns = published(tmp_path).columns(0)
+    assert np.flatnonzero(columns["image_repeated.camera_top"]).tolist() == [5]
+
+
+def test_a_damaged_journal_is_set_aside_and_holds_up_no_other(tmp_path, capfd):
+    saved_journal(tmp_path).with_name("a.mcap").write_bytes(b"not a journal")
+    assert len(published(tmp_path).episodes()) == 1
+    assert (tmp_path / "journal/a.damaged").read_bytes() == b"not a journal"
+    assert "a.damaged" in summarise(Dataset(tmp_path))
+
+
+def test_publishing_cut_short_after_any_step_loses_and_doubles_nothing(tmp_path, monkeypatch):
+    original, real_install = tmp_path / "original", layout.install
+    record(corrected_take(Event.FAILURE), original, id="a")
+    saved_journal(original, id="b", task="Another task")
+    whole = published(shutil.copytree(original, tmp_path / "whole"))
+    for step in count(1):
+        root, calls = shutil.copytree(original, tmp_path / str(step)), count(1)
+
+        def install(staged, path, calls=calls, step=step):
+            real_install(staged, path)
+            if next(calls) == step:
+                raise OSError(5, "power cut")
+
+        with monkeypatch.context() as patch:
+            patch.setattr(layout, "install", install)
+            patch.setattr(publish, "install", install)
+            try:
+                published(root)
+                break
+            except DatasetError:
+                pass
+        assert stock_reader(root)[0]["task"] == "Insert the screw"
+        dataset = published(root)
+        assert dataset.episodes() == whole.episodes()
+        assert dataset.layout.stats.read_bytes() == whole.layout.stats.read_bytes()
+        assert not dataset.layout.unpublished()
+    assert step == 10
+
+
+@pytest.mark.parametrize(
+    ("letters", "takeovers"), [("PPHHP-H-HPPH", 3), ("HHPP", 0), ("-H", 0), ("--", 0)]
+)
+def test_takeovers_are_counted_across_holds(letters, takeovers):
+    names = {"P": "policy", "H": "human", "-": "hold"}
+    assert count_takeovers(np.array([names[letter] for letter in letters])) == takeovers

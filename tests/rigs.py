@@ -1,0 +1,40 @@
+"""Rigs and runs for tests."""
+
+from evorl.episodes.annotations import DatasetCard
+from evorl.episodes.dataset import claim_for_recording
+from evorl.robot_runtime.run import Run
+from evorl.spec.rig import Rig
+from evorl.spec.rig_file import load_rig
+
+TASK = "Insert the screw"
+
+
+def sim_rig(size_px=(320, 240), **sections) -> Rig:
+    """The built-in rig, with some of its settings changed."""
+    settings = load_rig("sim-piperx").model_dump(mode="json")
+    for camera in settings["cameras"].values():
+        camera["width_px"], camera["height_px"] = size_px
+    for name, value in sections.items():
+        settings[name] = settings[name] | value if isinstance(value, dict) else value
+    return Rig.model_validate(settings)
+
+
+def card_for(rig) -> DatasetCard:
+    sizes = {name: (camera.width_px, camera.height_px) for name, camera in rig.cameras.items()}
+    return DatasetCard(
+        robot_type=rig.robot_type, interface=rig.interface, image_sizes_px=sizes, task=TASK
+    )
+
+
+def new_run(rig, root, **changes) -> Run:
+    """A run, and the dataset for it to record into."""
+    claim_for_recording(root, card_for(rig)).close()
+    settings = {"id": "run", "task": TASK, "policy": None, "episodes": None, "first_seed": 0}
+    return Run(
+        rig=rig,
+        dataset=root,
+        scripted_operator=True,
+        sockets=root,
+        wall_minus_monotonic_ns=0,
+        **settings | changes,
+    )

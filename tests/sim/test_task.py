@@ -1,0 +1,79 @@
+"""The scene and the scripted operator, in lockstep through the real drivers and arbiter."""
+
+import numpy as np
+import pytest
+
+from evorl.robot_runtime.collection import Collection
+from evorl.robot_runtime.lockstep import run_lockstep
+from evorl.robot_runtime.recorder import Recorder
+from evorl.sim.layout import draw_layout
+from evorl.sim.poses import Reach, difference, pose
+from evorl.sim.scene import SCREW_TIP_M, SLEEVE_MOUTH_M
+from evorl.sim.world import World
+from evorl.spec.rig import Scene
+from evorl.spec.tick import Chunk
+from tests.rigs import TASK, sim_rig
+
+
+def collect(root, episodes, policy=None, corrects=True, seed=0, **scene):
+    rig = sim_rig(size_px=(64, 48), sim=scene)
+    collection = Collection(rig, root, TASK, episodes=episodes, seed=seed, lockstep=True)
+    run = collection.run.model_copy(update={"policy": policy and "in this process"})
+    run_lockstep(run, Recorder(run), policy, corrects=corrects)
+    collection.finish()
+    return collection.dataset
+
+
+def standing_still(request, _jpegs):
+    target = request.prefix[0] if request.prefix else request.state
+    return Chunk(
+        number=request.number, epoch=request.epoch, checkpoint="still", actions=[target] * 50
+    )
+
+
+@pytest.mark.parametrize(
+    ("scene", "episodes"),
+    [
+        ({"pairs": 5, "parts_start": "table"}, 2),
+        ({"pairs": 2, "parts_start": "grippers", "clearance_mm": 6}, 1),
+        ({"clearance_mm": 1}, 3),
+    ],
+)
+def test_the_scripted_operator_completes_the_task(tmp_path, scene, episodes):
+    cards = collect(tmp_path, episodes, **scene).episodes()
+    assert [(card.outcome, card.operator) for card in cards] == [("success", "scripted")] * episodes
+
+
+def test_the_scripted_operator_rescues_a_policy_that_fails_alone(tmp_path):
+    (alone,) = collect(tmp_path / "alone", 1, standing_still, corrects=False).episodes()
+    (helped,) = collect(tmp_path / "helped", 1, standing_still).episodes()
+    assert (alone.kind, alone.outcome) == ("autonomous", "failure")
+    assert (helped.kind, helped.outcome, helped.takeovers) == ("intervention", "success", 2)
+
+
+def test_a_seed_repeats_and_a_resumed_dataset_goes_on_to_the_next(tmp_path):
+    once = collect(tmp_path / "once", 1, seed=7).columns(0)["action"]
+    collect(tmp_path / "twice", 1, seed=7)
+    twice = collect(tmp_path / "twice", 1, seed=7)
+    assert (twice.columns(0)["action"] == once).all()
+    assert np.abs(twice.columns(1)["action"][0] - once[0]).max() > 1
+    assert [card.scene[-6:] for card in twice.episodes()] == ["seed=7", "seed=8"]
+
+
+@pytest.mark.parametrize(("miss_mm", "fits"), [(0, True), (2.7, True), (3.4, False), (20, False)])
+def test_the_clearance_is_what_the_contacts_allow(miss_mm, fits):
+    world, layout = World(sim_rig(), seed=0), draw_layout(Scene(), 0)
+    layout.parts["left"][0] = pose(z_m=0.4)
+    layout.parts["right"][0] = pose(
+        SLEEVE_MOUTH_M + SCREW_TIP_M - 0.025, miss_mm / 1000, 0.4, np.pi
+    )
+    world.pin_parts(layout)
+    world.advance(0.003)
+    assert (world.data.ncon == 0 and world.next_pair() is None) == fits
+
+
+def test_the_operators_kinematics_agree_with_the_physics():
+    world = World(sim_rig(), seed=3)
+    for side in ("left", "right"):
+        reach = Reach(side, world.bodies[f"{side}_follower"].position[:6])
+        assert np.abs(difference(reach.grip, world.grip_pose(side))).max() < 1e-4

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+import torch
+
+from evorl.policy.config import PRESETS
+from evorl.policy.flow import flow_loss
+from evorl.spec.control import Event
+from evorl.spec.errors import DatasetError
+from evorl.training import sft
+from evorl.training.demonstrations import Demonstrations
+from evorl.training.initial import new_checkpoint
+from tests.episodes.takes import SIZE_PX, corrected_take, record
+from tests.robot_runtime.bench import Bench
+
+
+def demonstration(ending):
+    """Five idle frames, ten of motion, three paused, then ten more of motion."""
+    bench = Bench(has_policy=False, size_px=SIZE_PX).reach("reset")
+    bench.step(Event.START)
+    bench.run(4)
+    for _ in range(2):
+        for _ in range(10):
+            bench.leader[0] += 1
+            bench.step()
+        if bench.tick.take.frame < 20:
+            bench.step(Event.PAUSE)
+            bench.run(2)
+            bench.step(Event.RESUME)
+    bench.step(ending)
+    return bench
+
+
+def load(dataset):
+    return Demonstrations([dataset], dataset.card.interface)
+
+
+def test_only_the_driven_moving_frames_of_successful_demonstrations_are_sampled(tmp_path):
+    record(corrected_take(), tmp_path, id="0")
+    for ending in (Event.FAILURE, Event.DISCARD):
+        dataset = record(demonstration(ending), tmp_path, id=f"1{ending}", policy=None)
+    with pytest.raises(DatasetError, match="no successful demonstration among its 3"):
+        load(dataset)
+    data = load(record(demonstration(Event.SUCCESS), tmp_path, id="2", policy=None))
+    assert data.starts.tolist() == [*range(4, 15), *range(18, 29)]
+    actions, valid = data.chunks(np.array([12, 27]), 5)
+    assert actions[..., 0].tolist() == [[8, 9, 10, 10, 10], [19, 20, 20, 20, 20]]
+    assert valid.sum(axis=1).tolist() == [3, 2]
+
+
+def test_the_loss_is_the_error_over_valid_steps_alone():
+    class Still:
+        encode = velocity = staticmethod(lambda *_: 0)
+
+    actions, noise = torch.zeros(1, 3, 2), torch.tensor([[[1.0, 3], [2, 2], [99, 99]]])
+    valid = torch.tensor([[True, True, False]])
+    assert flow_loss(Still(), None, actions, valid, noise, torch.tensor([0.5])) == 4.5
+
+
+def test_training_lowers_the_loss_and_repeats_from_its_seed(demonstrations, tmp_path):
+    data = load(demonstrations)
+    images = data.empty_images(PRESETS["small"].vision.image_px, tmp_path)
+    list(data.decode_into(images))
+    recipe = sft.RECIPES["small"].model_copy(update={"steps": 60, "batch_size": 8})
+    first, second = (
+        list(sft.train(new_checkpoint(PRESETS["small"], data, 0), data, images, recipe))
+        for _ in range(2)
+    )
+    assert first == second
+    assert np.mean(first[-10:]) < 0.5 * np.mean(first[:5])
