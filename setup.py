@@ -11,7 +11,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=["evorl", "evorl.*"]),
-    package_data={"evorl": ["py.typed", "rigs/*.yaml", "checkpoints/*/*"]},
+    package_data={"evorl": ["py.typed", "rigs/*.yaml", "checkpoints/*/*", "robot_runtime/*.xml"]},
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/evorl"]),
         ("share/evorl", ["package.xml"]),

@@ -30,6 +30,7 @@ from evorl.episodes.dataset import Dataset
 from evorl.robot_runtime.flight_log import read_flight_log
 from evorl.robot_runtime.lifetime import claim_real_time
 from evorl.robot_runtime.nodes.base import RigNode
+from evorl.robot_runtime.processes import environment
 from evorl.robot_runtime.run import Run
 from evorl.spec.control import ControlSource, Mode
 from evorl.spec.rig_file import load_rig
@@ -157,6 +158,7 @@ def measure(
         time.sleep(0.2)
     run = Run.model_validate_json(files[0].with_name("run.json").read_bytes())
     claim_real_time(10)  # as the arms do, for which this process stands in
+    os.environ |= environment(run)
     rclpy.init(args=["--ros-args", "--disable-external-lib-logs"])
     foot = Foot(run, pedal)
     foot.wait_for_policy()
@@ -189,7 +191,6 @@ def main() -> None:
     parser.add_argument("--server-delay-ms", type=float, default=200)
     parser.add_argument("--videos", nargs=3, type=Path, help="play these in place of rendering")
     arguments = parser.parse_args()
-    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
     with tempfile.TemporaryDirectory() as name:
         folder, endpoint = Path(name), f"ipc://{name}/policy"
         os.mkfifo(folder / "pedal")

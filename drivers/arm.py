@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from evorl.spec.embodiment import Vector
+from evorl.spec.arrays import Vector
 
 
 class Arm(Protocol):

@@ -9,8 +9,9 @@ from typing import Protocol, cast
 import av
 
 from evorl.drivers.sim_socket import connect_unix
+from evorl.spec.arrays import Image
 from evorl.spec.errors import DeviceError
-from evorl.spec.images import Image, encode_jpeg
+from evorl.spec.images import encode_jpeg
 from evorl.spec.rig import Camera
 from evorl.spec.tick import NS_PER_S, Shot
 

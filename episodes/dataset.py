@@ -12,8 +12,8 @@ from evorl.episodes.annotations import FORMAT_VERSION, DatasetCard, EpisodeCard
 from evorl.episodes.columns import Columns, from_table
 from evorl.episodes.layout import Layout, try_lock
 from evorl.episodes.video import read_video
+from evorl.spec.arrays import Image
 from evorl.spec.errors import DatasetError
-from evorl.spec.images import Image
 from evorl.spec.record import first_problem
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -8,8 +8,8 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
+from evorl.spec.arrays import Image
 from evorl.spec.errors import DatasetError
-from evorl.spec.images import Image
 
 CODEC, PIXEL_FORMAT = "h264", "yuv420p"
 # A keyframe every second frame, as LeRobot writes, keeps random access cheap.

@@ -8,8 +8,7 @@ import torch
 from evorl.policy.checkpoint import checkpoint_id, load_checkpoint
 from evorl.policy.flow import Guide, RtcMode, overlap_weights, sample
 from evorl.policy.model import Observation
-from evorl.spec.embodiment import Vector
-from evorl.spec.images import Image
+from evorl.spec.arrays import Image, Vector
 
 
 def best_device() -> torch.device:

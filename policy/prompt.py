@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
-from evorl.spec.embodiment import Vector
+from evorl.spec.arrays import Vector
 
 STATE_BINS = 256
 UNKNOWN = "<unknown>"

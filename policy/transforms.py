@@ -10,9 +10,8 @@ from torch import Tensor
 from evorl.policy.config import ModelConfig
 from evorl.policy.model import Observation
 from evorl.policy.prompt import prompt_text
-from evorl.spec.embodiment import Vector
+from evorl.spec.arrays import Image, Vector
 from evorl.spec.errors import PolicyError
-from evorl.spec.images import Image
 from evorl.spec.record import Record
 
 MIN_RANGE = 2.0  # degrees or mm, or a still joint's noise would be blown up to thousands

@@ -9,8 +9,8 @@ from evorl.robot_runtime.monitor import Monitor, Problems
 from evorl.robot_runtime.motion import Motion
 from evorl.robot_runtime.scheduler import ChunkScheduler
 from evorl.robot_runtime.takeover import TakeoverSwitch
+from evorl.spec.arrays import Vector
 from evorl.spec.control import ControlSource, Event, Mode, Outcome
-from evorl.spec.embodiment import Vector
 from evorl.spec.rig import ROLES, SIDES, Rig
 from evorl.spec.tick import NS_PER_S, ChunkRequest, Inputs, Tick
 
@@ -134,7 +134,7 @@ class Arbiter:
             self._paused, self._fault = True, fatal
         elif not self._paused and self._motion:
             resistance = "" if self._mode is Mode.PAUSED else self._motion.resistance()
-            if fault := problems.pedal or resistance:
+            if fault := problems.controls or resistance:
                 self._paused, self._fault = True, fault
 
     def _watch_policy(self, inputs: Inputs) -> None:

@@ -7,8 +7,8 @@ import numpy as np
 
 from evorl.drivers.arm import Arm
 from evorl.robot_runtime.limiter import HOLD_SLACK_DEG, Limiter
+from evorl.spec.arrays import Vector
 from evorl.spec.control import Mode
-from evorl.spec.embodiment import Vector
 from evorl.spec.errors import DeviceError
 from evorl.spec.rig import SIDES, Rig
 from evorl.spec.tick import NS_PER_S, Tick
@@ -35,7 +35,7 @@ class ArmController:
         self._setpoint: Vector | None = None
         self._engaged = self._free = False
         self._tick_ns = self._cycle_ns = 0
-        self._trip = self._device_problem = ""
+        self._trip, self._device_problem = "waiting for the arbiter", ""
         self.position: Vector | None = None  # None while the device is unfit
 
     @property
@@ -82,15 +82,14 @@ class ArmController:
 
     def _take_in(self, tick: Tick, position: Vector) -> None:
         self._tick_ns = tick.stamp_ns
-        if tick.action is None:
+        if tick.mode is Mode.PAUSED and not self._engaged:
+            self._trip = ""
+            return
+        if self._trip or tick.action is None:
             return
         command = tick.leader_action if self._is_leader else tick.action
         target = position if command is None else np.array(command[self._columns])
         if not self._engaged:
-            if tick.mode is Mode.PAUSED:
-                self._trip = ""
-            if self._trip or tick.mode is Mode.PAUSED:
-                return
             joint, gap_deg = self._limiter.worst_gap(target, position)
             if gap_deg > ENGAGE_DEG:
                 self._trip = f"the first command was {gap_deg:.0f}° from the arm in {joint}"

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from evorl.spec.embodiment import Joints, Vector
+from evorl.spec.arrays import Vector
+from evorl.spec.embodiment import Joints
 from evorl.spec.rig import Control
 
 HOLD_SLACK_DEG = 3.0

@@ -14,7 +14,7 @@ from evorl.policy_server.client import Link, PolicyClient
 from evorl.robot_runtime.arbiter import Arbiter
 from evorl.robot_runtime.arm_controller import ArmController
 from evorl.robot_runtime.lifetime import StopFlag
-from evorl.robot_runtime.monitor import POLICY_CLIENT, RECORDER
+from evorl.robot_runtime.monitor import POLICY_CLIENT, RECORDER, TERMINAL
 from evorl.robot_runtime.recorder import Recorder
 from evorl.robot_runtime.run import Run
 from evorl.robot_runtime.say import say_saved
@@ -109,7 +109,11 @@ def run_lockstep(
         index = 0
         while not arbiter.finished:
             now_ns = arms.now_ns
-            problems = arms.problems() | {RECORDER: recorder.problem, POLICY_CLIENT: ""}
+            problems = arms.problems() | {
+                RECORDER: recorder.problem,
+                POLICY_CLIENT: "",
+                TERMINAL: "",
+            }
             event = Event.QUIT if should_stop() else event
             tick, request = arbiter.step(
                 Inputs(

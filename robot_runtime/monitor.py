@@ -7,7 +7,7 @@ from math import isfinite
 from evorl.spec.rig import SIM, Rig
 from evorl.spec.tick import NS_PER_S, Inputs
 
-PEDAL, RECORDER, POLICY_CLIENT = "pedal", "recorder", "policy_client"
+PEDAL, TERMINAL, RECORDER, POLICY_CLIENT = "pedal", "terminal", "recorder", "policy_client"
 
 
 def camera_node(camera: str) -> str:
@@ -19,7 +19,7 @@ class Problems:
     """Each is a cause in words, or empty."""
 
     arms: str  # nothing may move
-    pedal: str  # nothing may move
+    controls: str  # the operator could not stop it, so nothing may move
     recording: str  # a take cannot go on
     policy: str  # the policy cannot drive
     old_image: str  # the policy must wait
@@ -27,7 +27,7 @@ class Problems:
 
     @property
     def motion(self) -> str:
-        return self.arms or self.pedal
+        return self.arms or self.controls
 
     @property
     def any(self) -> str:
@@ -73,7 +73,8 @@ class Monitor:
 
         return Problems(
             arms=_first(map(arm, rig.arm_ports)),
-            pedal=device(PEDAL, pedal_seen_ns, loss_s) if rig.pedal else "",
+            controls=(device(PEDAL, pedal_seen_ns, loss_s) if rig.pedal else "")
+            or service(TERMINAL, loss_s),
             recording=_first(camera(name, loss_s) for name in rig.cameras)
             or service(RECORDER, loss_s),
             # The client cannot report while it waits for the server.

@@ -4,7 +4,7 @@ import numpy as np
 
 from evorl.robot_runtime.limiter import Limiter
 from evorl.robot_runtime.teleop import Teleop
-from evorl.spec.embodiment import Vector
+from evorl.spec.arrays import Vector
 from evorl.spec.rig import Rig
 
 RESISTANCE_S = 0.25

@@ -3,13 +3,19 @@
 import os
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
-from evorl.robot_runtime.monitor import PEDAL, POLICY_CLIENT, RECORDER, camera_node
+from evorl.robot_runtime.monitor import PEDAL, POLICY_CLIENT, RECORDER, TERMINAL, camera_node
 from evorl.robot_runtime.run import Run
 from evorl.spec.rig import SIM
 
 RESPAWN_DELAY_S = 2.0
 STOP_GRACE_S = 10.0
+FAST_DDS = "rmw_fastrtps_cpp"
+# Fast DDS renamed itself after Jazzy.
+PROFILE_VARIABLE = (
+    f"{'FASTRTPS' if os.environ.get('ROS_DISTRO') == 'jazzy' else 'FASTDDS'}_DEFAULT_PROFILES_FILE"
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ def processes(run: Run) -> list[Process]:
     return [
         *([node("sim", SIM, essential=True)] if rig.is_simulated else []),
         node("arbiter", "arbiter", essential=True),
-        node("terminal", "terminal", essential=True),
+        node("terminal", TERMINAL, essential=True),
         *(node("arm", arm, arm, essential=True) for arm in rig.arm_ports),
         *(node("camera", camera_node(camera), camera) for camera in rig.cameras),
         *([node("pedal", PEDAL)] if rig.pedal else []),
@@ -44,9 +50,17 @@ def processes(run: Run) -> list[Process]:
 
 def environment(run: Run) -> dict[str, str]:
     """What to add to each process's environment."""
-    # ROS's own set-up opens discovery to the subnet, where anyone could call our services.
-    local = run.rig.discovery == "localhost"
-    discovery = {"ROS_AUTOMATIC_DISCOVERY_RANGE": run.rig.discovery.upper()}
+    return {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **_discovery(run.rig.discovery)}
+
+
+def _discovery(reach: str) -> dict[str, str]:
+    """ROS's own set-up opens discovery to the subnet, where anyone could call our services."""
     if os.environ.get("ROS_DISTRO") == "humble":
-        discovery = {"ROS_LOCALHOST_ONLY": str(int(local))}
-    return discovery | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        return {"ROS_LOCALHOST_ONLY": "1" if reach == "localhost" else "0"}
+    if reach == "localhost" and os.environ.get("RMW_IMPLEMENTATION", FAST_DDS) == FAST_DDS:
+        return {
+            "RMW_IMPLEMENTATION": FAST_DDS,
+            "ROS_AUTOMATIC_DISCOVERY_RANGE": "SYSTEM_DEFAULT",  # which leaves it to the profile
+            PROFILE_VARIABLE: str(Path(__file__).with_name("fastdds.xml")),
+        }
+    return {"ROS_AUTOMATIC_DISCOVERY_RANGE": reach.upper()}

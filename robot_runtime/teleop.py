@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from evorl.spec.embodiment import Joints, Vector
+from evorl.spec.arrays import Vector
+from evorl.spec.embodiment import Joints
 
 FADE_PER_DEG_MOVED = 0.25
 ENCODER_NOISE_DEG = 0.2

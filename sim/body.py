@@ -3,7 +3,8 @@
 import mujoco
 import numpy as np
 
-from evorl.spec.embodiment import PIPERX, Vector
+from evorl.spec.arrays import Vector
+from evorl.spec.embodiment import PIPERX
 
 # The gripper's joint is one finger, which travels half of the opening.
 _QPOS_PER_UNIT = PIPERX.si_per_unit * np.where(PIPERX.is_gripper, 0.5, 1.0)

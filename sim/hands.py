@@ -11,7 +11,7 @@ from evorl.sim.layout import Layout, table_spot
 from evorl.sim.poses import Pose, Reach, difference, inverse, pose, swung
 from evorl.sim.scene import HEADING_RAD, SCREW_TIP_M, SLEEVE_MOUTH_M
 from evorl.sim.world import CLOSED_MM, World
-from evorl.spec.embodiment import Vector
+from evorl.spec.arrays import Vector
 from evorl.spec.rig import SIDES
 
 Skill = Generator[None, None, None]

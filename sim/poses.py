@@ -5,7 +5,8 @@ import numpy as np
 
 from evorl.drivers.piperx.model import GRIPPER_BASE, link_poses, mount, turn
 from evorl.sim.scene import BASE_X_M, GRIP_DEPTH_M, HEADING_RAD, TOOL_TILT_RAD
-from evorl.spec.embodiment import PIPERX, Vector
+from evorl.spec.arrays import Vector
+from evorl.spec.embodiment import PIPERX
 
 Pose = Vector
 

@@ -6,8 +6,8 @@ import mujoco
 import numpy as np
 
 from evorl.sim.world import World
+from evorl.spec.arrays import Image
 from evorl.spec.errors import DeviceError
-from evorl.spec.images import Image
 from evorl.spec.rig import Rig
 
 

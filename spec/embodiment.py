@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-Vector = NDArray[np.float64]
+from evorl.spec.arrays import Vector
 
 # ROS messages and MuJoCo use radians and metres.
 SI_PER_UNIT = {"deg": np.pi / 180, "mm": 1e-3}

@@ -4,11 +4,9 @@ from typing import cast
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
+from evorl.spec.arrays import Image
 from evorl.spec.errors import DeviceError
-
-Image = NDArray[np.uint8]  # height × width × RGB
 
 JPEG_QUALITY = 90
 

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from evorl.episodes.annotations import EpisodeCard
 from evorl.episodes.dataset import Dataset
+from evorl.spec.arrays import Image, Vector
 from evorl.spec.control import ControlSource, EpisodeKind, Outcome
-from evorl.spec.embodiment import Vector
 from evorl.spec.errors import DatasetError
-from evorl.spec.images import Image, fit_square
+from evorl.spec.images import fit_square
 from evorl.spec.interface import Interface
 
 Frames = NDArray[np.int64]

@@ -10,8 +10,8 @@ from evorl.policy.checkpoint import Checkpoint
 from evorl.policy.flow import draw_flow_times, flow_loss
 from evorl.policy.inference import best_device
 from evorl.policy.model import Observation
+from evorl.spec.arrays import Image
 from evorl.spec.errors import PolicyError
-from evorl.spec.images import Image
 from evorl.spec.record import Record
 from evorl.training.demonstrations import Demonstrations
 

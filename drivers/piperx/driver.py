@@ -8,7 +8,8 @@ import numpy as np
 
 from evorl.drivers.piperx import codec
 from evorl.drivers.piperx.model import gravity_torques_nm
-from evorl.spec.embodiment import PIPERX, Vector
+from evorl.spec.arrays import Vector
+from evorl.spec.embodiment import PIPERX
 from evorl.spec.errors import DeviceError
 
 FEEDBACK = (codec.STATUS, *codec.JOINT_POSITIONS, codec.GRIPPER_POSITION, *codec.MOTOR_STATES)

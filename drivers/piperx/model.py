@@ -5,7 +5,7 @@ from math import cos, pi, sin
 
 import numpy as np
 
-from evorl.spec.embodiment import Vector
+from evorl.spec.arrays import Vector
 
 GRAVITY_M_S2 = 9.81
 Triple = tuple[float, float, float]

@@ -10,7 +10,7 @@ from evorl.robot_runtime.lifetime import StopFlag, claim_real_time
 from evorl.spec.errors import EvorlError
 
 REAL_TIME_PRIORITY = {"pedal": 12, "arbiter": 11, "arm": 10}
-NICENESS = {"recorder": 5, "terminal": 5}
+NICENESS = {"recorder": 5}
 
 
 def main() -> None:

@@ -24,11 +24,13 @@ class ArbiterShell:
         self._node, rig, topics = node, node.rig, node.topics
         has_policy = node.run.policy is not None
         self._arbiter = Arbiter(rig, has_policy=has_policy, takes_wanted=node.run.episodes)
-        self._arm_inboxes = {arm: node.inbox(topics.joint_states(arm), 1) for arm in rig.arm_ports}
-        self._stamp_inboxes = {
-            name: node.inbox(topics.image_stamp(name), 2) for name in rig.cameras
+        self._arm_inboxes = {
+            arm: node.inbox(topics.joint_states(arm), 1, reliable=False) for arm in rig.arm_ports
         }
-        self._health_inbox = node.inbox(topics.health, 100)
+        self._stamp_inboxes = {
+            name: node.inbox(topics.image_stamp(name), 2, reliable=False) for name in rig.cameras
+        }
+        self._health_inbox = node.inbox(topics.health, 100, reliable=False)
         self._chunk_inbox = node.inbox(topics.chunk, 10)
         self._send_tick = node.sender(topics.tick, 10 * rig.fps)
         self._send_action = node.sender(topics.action)

@@ -21,7 +21,7 @@ def main(node: RigNode) -> None:
     name, rig = node.device, node.rig
     node.show_parameters({"port": rig.arm_ports[name]})
     controller = ArmController(rig, name)
-    ticks = node.inbox(node.topics.tick, 10)
+    ticks = node.inbox(node.topics.tick, 10, reliable=False)
     send = node.sender(node.topics.joint_states(name), 1)
 
     def drive(arm: PiperX) -> None:

@@ -1,4 +1,4 @@
-"""What all our nodes share: typed topics, the operator's services, parameters and health."""
+"""What all our nodes share: typed topics, parameters and health."""
 
 import time
 from collections.abc import Callable
@@ -8,11 +8,10 @@ from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
-from std_srvs.srv import Trigger
+from rclpy.qos import QoSProfile, ReliabilityPolicy
 
 from evorl.robot_runtime.nodes.topics import Report, Topic, Topics, Value
 from evorl.robot_runtime.run import Run
-from evorl.spec.control import Event
 from evorl.spec.tick import NS_PER_S, Health
 
 HEARTBEAT_NS = NS_PER_S // 5
@@ -52,16 +51,26 @@ class RigNode(Node):
         return lambda value: publisher.publish(topic.write(value))
 
     def listen(self, topic: Topic[Value], callback: Callable[[Value], None], depth: int) -> None:
+        """The newest messages, as they come, while the node spins."""
+
         def deliver(message: Any) -> None:
             if (value := topic.read(message)) is not None:
                 callback(value)
 
-        self.create_subscription(topic.message_type, topic.name, deliver, depth)
+        qos = QoSProfile(depth=depth, reliability=ReliabilityPolicy.BEST_EFFORT)
+        self.create_subscription(topic.message_type, topic.name, deliver, qos)
 
-    def inbox(self, topic: Topic[Value], depth: int) -> Callable[[], list[Value]]:
-        """A function that returns what has come since its last call, and never waits."""
+    def inbox(
+        self, topic: Topic[Value], depth: int, *, reliable: bool = True
+    ) -> Callable[[], list[Value]]:
+        """A function that returns what has come since its last call, and never waits.
+
+        Control must not be reliable: one lost message would hold up all the newer ones.
+        """
+        reliability = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
+        qos = QoSProfile(depth=depth, reliability=reliability)
         subscription = self.create_subscription(
-            topic.message_type, topic.name, lambda _: None, depth, callback_group=_Polled()
+            topic.message_type, topic.name, lambda _: None, qos, callback_group=_Polled()
         )
 
         def take() -> list[Value]:
@@ -72,22 +81,6 @@ class RigNode(Node):
             return [value for value in values if value is not None]
 
         return take
-
-    def keyboard(self, on_refusal: Callable[[str], None]) -> Callable[[Event], None]:
-        """A function that asks the arbiter for an event, and does not wait for the answer."""
-        clients = {event: self.create_client(Trigger, event.value) for event in Event}
-
-        def press(event: Event) -> None:
-            def answered(future: Any) -> None:
-                if not future.result().success:
-                    on_refusal(f"Cannot {event}: {future.result().message}.")
-
-            if clients[event].service_is_ready():
-                clients[event].call_async(Trigger.Request()).add_done_callback(answered)
-            else:
-                on_refusal(f"Cannot {event}: the arbiter is not running.")
-
-        return press
 
     def spin(self, timeout_s: float) -> None:
         self._spinner.spin_once(timeout_s)

@@ -21,7 +21,8 @@ class PolicyShell:
             link, rig.interface, node.run.task, rig.control.policy_timeout_s
         )
         self._image_inboxes = {
-            camera: node.inbox(node.topics.image(camera), IMAGES_KEPT) for camera in rig.cameras
+            camera: node.inbox(node.topics.image(camera), IMAGES_KEPT, reliable=False)
+            for camera in rig.cameras
         }
         self._shots: dict[str, deque[Shot]] = {
             name: deque(maxlen=IMAGES_KEPT) for name in rig.cameras
@@ -66,6 +67,11 @@ class PolicyShell:
         """Asking after the open episode's checkpoint also keeps it loaded through a swap."""
         for tick in self._tick_inbox():
             self._pinned = tick.take.checkpoint if tick.take else None
+        for camera, shots in self._shots.items():
+            if not shots:
+                shots.extend(self._image_inboxes[camera]())
+            if not shots:
+                raise DeviceError(f"no image from {camera} yet")
         self._link.require_connection()
         self._figures["checkpoint"] = self._client.bind(self._pinned).checkpoint
 

@@ -5,6 +5,7 @@ from contextlib import closing
 
 from evorl.robot_runtime.metronome import Metronome
 from evorl.robot_runtime.nodes.base import RigNode
+from evorl.robot_runtime.nodes.buttons import Buttons
 from evorl.sim.live import LiveRig
 from evorl.sim.operator import Helper, ScriptedOperator
 
@@ -17,7 +18,7 @@ def main(node: RigNode) -> None:
     run, rig = node.run, node.rig
     node.show_parameters(rig.sim.model_dump(mode="json"))
     ticks = node.inbox(node.topics.tick, 10)
-    press = node.keyboard(lambda _: None)
+    buttons = Buttons(node, lambda _: None)
     with closing(LiveRig(rig, run.sockets, run.first_seed)) as live:
         operator = Helper(rig, live.world, run.first_seed)
         if run.scripted_operator:
@@ -34,7 +35,7 @@ def main(node: RigNode) -> None:
                 live.capture(now_ns)
             for tick in ticks():
                 if event := operator.step(tick):
-                    press(event)
+                    buttons.press(event)
                 live.set_pedal(operator.pedal_down)
                 problem = "" if tick.take or operator.scene_is_set else NOT_RESET
             node.report(problem)

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 from evorl.robot_runtime.narrator import KEY_HELP, Narrator, keys_in
 from evorl.robot_runtime.nodes.base import RigNode
+from evorl.robot_runtime.nodes.buttons import Buttons
 from evorl.robot_runtime.say import say
 
 POLL_S = 0.05
@@ -27,6 +28,9 @@ def _keyboards() -> Iterator[list[int]]:
         return
     settings = termios.tcgetattr(keys)
     tty.setcbreak(keys)
+    # Ctrl-S would freeze the output, and with it the keys.
+    input_flags, *rest = termios.tcgetattr(keys)
+    termios.tcsetattr(keys, termios.TCSANOW, [input_flags & ~termios.IXON, *rest])
     try:
         yield [keys]
     finally:
@@ -35,7 +39,7 @@ def _keyboards() -> Iterator[list[int]]:
 
 
 def main(node: RigNode) -> None:
-    narrator, press = Narrator(), node.keyboard(say)
+    narrator, buttons = Narrator(), Buttons(node, say)
     ticks = node.inbox(node.topics.tick, node.rig.fps)
     heard_s = None
     with _keyboards() as keyboards:
@@ -50,7 +54,7 @@ def main(node: RigNode) -> None:
                 if not (typed := os.read(keyboard, 64)):
                     return
                 for event in keys_in(typed):
-                    press(event)
+                    buttons.press(event)
             for tick in ticks():
                 heard_s = time.monotonic()
                 for line in narrator.lines(tick):
@@ -59,4 +63,4 @@ def main(node: RigNode) -> None:
                 say("Fault: the arbiter has gone silent. Each arm holds by itself.")
                 heard_s = None
             node.spin(0)
-            node.report("")
+            node.report("" if buttons.are_connected else "its keys are not connected yet")

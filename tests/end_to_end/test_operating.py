@@ -37,7 +37,7 @@ def test_keys_drive_a_run_and_a_swap_waits_for_the_next_episode(live, server, sh
     press(b"\n", lambda tick: tick.source is ControlSource.POLICY)
     press(b"d", lambda tick: not tick.take)
     os.write(keyboard, b"f")
-    run.says("Cannot failure: no episode is being recorded.")
+    run.says("Refused (failure): no episode is being recorded.")
     os.write(keyboard, b"q")
 
     assert run.exit_status() == 0

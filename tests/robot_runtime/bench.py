@@ -119,5 +119,11 @@ class Bench:
             pose = getattr(self, role)[:7] if side == "left" else getattr(self, role)[7:]
             self._arms[name] = ArmReading(stamp_ns=now_ns, position=pose.tolist())
         self._images |= dict.fromkeys(self.rig.cameras.keys() - self.silent, now_ns)
-        for node in {"recorder", "policy_client", *self._health, *self.reports} - self.silent:
+        for node in {
+            "recorder",
+            "policy_client",
+            "terminal",
+            *self._health,
+            *self.reports,
+        } - self.silent:
             self._health[node] = Health(stamp_ns=now_ns, problem=self.reports.get(node, ""))

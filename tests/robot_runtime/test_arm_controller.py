@@ -22,6 +22,7 @@ class Arms(SimulatedArms):
         for _ in range(3):
             self.advance(None)
         self.home = np.concatenate([self.pose(f"{side}_follower") for side in ("left", "right")])
+        self.command(mode=Mode.PAUSED)
 
     def pose(self, arm=ARM):
         return self.world.bodies[arm].position

@@ -20,6 +20,7 @@ def faulted(tick):
         ("camera_wrist_left", Mode.PAUSED, False),
         ("recorder", Mode.PAUSED, False),
         ("pedal", Mode.PAUSED, True),
+        ("terminal", Mode.PAUSED, True),
         ("policy_client", Mode.STOPPED, True),
     ],
 )

@@ -1,0 +1,7 @@
+"""The two kinds of array that cross package borders."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Vector = NDArray[np.float64]
+Image = NDArray[np.uint8]  # height × width × RGB
