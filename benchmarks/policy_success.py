@@ -14,6 +14,7 @@ import numpy as np
 
 from evorl.cli.collect import DEMO_CHECKPOINT, DEMO_RIG, DEMO_TASK
 from evorl.cli.serve import find_checkpoint
+from evorl.episodes.annotations import EpisodeCard
 from evorl.policy_server.client import Link, PolicyClient
 from evorl.policy_server.server import PolicyServer
 from evorl.robot_runtime.collection import Collection
@@ -34,7 +35,7 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     return (centre - spread) / (trials + z * z), (centre + spread) / (trials + z * z)
 
 
-def measure(endpoint: str, condition: str, trials: int, seed: int) -> str:
+def run_trials(endpoint: str, condition: str, trials: int, seed: int) -> list[EpisodeCard]:
     rig = load_rig(DEMO_RIG)
     with tempfile.TemporaryDirectory() as folder, closing(Link(endpoint)) as link:
         client = PolicyClient(link, rig.interface, DEMO_TASK, timeout_s=60)
@@ -49,7 +50,10 @@ def measure(endpoint: str, condition: str, trials: int, seed: int) -> str:
         policy = blind if condition == "blank" else client
         run_lockstep(run, Recorder(run), policy, corrects=condition == "takeovers")
         collection.finish()
-        episodes = collection.dataset.episodes()
+        return collection.dataset.episodes()
+
+
+def describe(condition: str, episodes: list[EpisodeCard]) -> str:
     wins = sum(episode.outcome is Outcome.SUCCESS for episode in episodes)
     low, high = wilson_interval(wins, len(episodes))
     helped = sum(episode.takeovers > 0 for episode in episodes)
@@ -75,7 +79,8 @@ def main() -> None:
     threading.Thread(target=server.serve, args=[stop.is_set]).start()
     try:
         for condition in arguments.conditions:
-            print(measure(server.endpoint, condition, arguments.trials, arguments.seed), flush=True)
+            episodes = run_trials(server.endpoint, condition, arguments.trials, arguments.seed)
+            print(describe(condition, episodes), flush=True)
     finally:
         stop.set()
 

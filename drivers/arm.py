@@ -14,6 +14,9 @@ class Arm(Protocol):
     def move(self, target: Vector) -> None:
         """Go straight to a nearby target, and stay there."""
 
+    def creep_to(self, target: Vector) -> None:
+        """Go slowly to a target that may be far away, and stay there. It needs no feedback."""
+
     def float_freely(self) -> None:
         """Be weightless in the operator's hand. Call it on every cycle."""
 

@@ -13,6 +13,7 @@ from evorl.spec.errors import DeviceError
 INPUT_EVENT = struct.Struct("llHHi")  # seconds, microseconds, type, code, value
 EV_KEY = 1
 EVIOCGRAB = 0x40044590
+EVIOCGKEY = 0x80604518  # for a bitmap of 96 bytes
 RELEASE_SETTLE_S = 0.03
 
 
@@ -49,6 +50,8 @@ class FootSwitch:
         if stat.S_ISCHR(os.fstat(self._fd).st_mode):
             try:
                 fcntl.ioctl(self._fd, EVIOCGRAB, 1)  # or it would type into the terminal
+                keys_down = int.from_bytes(fcntl.ioctl(self._fd, EVIOCGKEY, bytes(96)), "little")
+                self._debouncer.feed(bool(keys_down >> key_code & 1), time.monotonic())
             except OSError as error:
                 self.close()
                 raise DeviceError(

@@ -47,22 +47,21 @@ def row_values(
     row: Row, start_ns: int, fresh: dict[str, bool], *, has_policy: bool
 ) -> dict[str, Any]:
     """All of a row but its indices. `fresh` says which cameras had a new image for it."""
-    tick = row.tick
-    human = tick.source is ControlSource.HUMAN
+    human = row.source is ControlSource.HUMAN
     return {
-        "action": tick.action,
-        "observation.state": tick.state,
-        "control_source": tick.source.value,
+        "action": row.action,
+        "observation.state": row.state,
+        "control_source": row.source.value,
         "intervention": human and has_policy,
-        "capture_time": (tick.stamp_ns - start_ns) / NS_PER_S,
+        "capture_time": (row.stamp_ns - start_ns) / NS_PER_S,
         **{
-            f"image_age.{camera}": (tick.stamp_ns - stamp_ns) / NS_PER_S
+            f"image_age.{camera}": (row.stamp_ns - stamp_ns) / NS_PER_S
             for camera, stamp_ns in row.image_stamps_ns.items()
         },
         **{f"image_repeated.{camera}": not is_new for camera, is_new in fresh.items()},
-        "policy_target": tick.policy_target or [0.0] * len(tick.action or []),
-        "policy_target_valid": tick.policy_target is not None,
-        "leader_target": tick.leader_state,
+        "policy_target": row.policy_target or [0.0] * len(row.action),
+        "policy_target_valid": row.policy_target is not None,
+        "leader_target": row.leader_target,
         "leader_target_valid": human,
     }
 

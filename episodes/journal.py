@@ -5,28 +5,41 @@ import struct
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from mcap.exceptions import McapError
 from mcap.records import Channel, Message
 from mcap.stream_reader import StreamReader
-from mcap.writer import IndexType, Writer
+from mcap.writer import MCAP0_MAGIC, IndexType, Writer
 
 from evorl.episodes.annotations import Provenance
 from evorl.episodes.layout import install, try_lock
+from evorl.spec.control import ControlSource
+from evorl.spec.errors import DatasetError
 from evorl.spec.record import Record
-from evorl.spec.tick import Ending, Tick
+from evorl.spec.tick import Ending
 
 SYNC_PERIOD_S = 0.5
 MAX_RECORD_BYTES = 64 << 20
 
 
 class Row(Record):
-    """A tick, and the capture time of the image that each camera has stored for it."""
+    """What is stored of a tick. Journals outlive upgrades, so this is not the tick itself."""
 
-    tick: Tick
-    image_stamps_ns: dict[str, int]
+    stamp_ns: int
+    source: ControlSource
+    state: list[float]
+    action: list[float]
+    policy_target: list[float] | None
+    leader_target: list[float]
+    checkpoint: str | None
+    image_stamps_ns: dict[str, int]  # of the images that are stored for it
+
+
+class DamagedJournalError(DatasetError):
+    """There is more in the file than can be read."""
 
 
 class CameraFrame(NamedTuple):
@@ -64,7 +77,7 @@ class JournalWriter:
         # Images go first, so that a whole row always has its images before it.
         for camera, jpeg in new_jpegs.items():
             self._add(f"/{camera}", jpeg, row.image_stamps_ns[camera])
-        self._add("row", row.model_dump_json().encode(), row.tick.stamp_ns)
+        self._add("row", row.model_dump_json().encode(), row.stamp_ns)
         self._file.flush()
         if time.monotonic() - self._synced_s > SYNC_PERIOD_S:
             self._sync()
@@ -91,7 +104,7 @@ class JournalWriter:
 
 
 def read_journal(file: BinaryIO) -> Iterator[Entry]:
-    """Every entry up to the end, or up to where a crash cut the file off."""
+    """Every entry up to the ending, or up to where a crash cut the file off."""
     topics = {}
     with suppress(McapError, KeyError, ValueError, struct.error):
         for record in StreamReader(file, record_size_limit=MAX_RECORD_BYTES).records:
@@ -99,7 +112,18 @@ def read_journal(file: BinaryIO) -> Iterator[Entry]:
                 topics[record.id] = record.topic
             elif isinstance(record, Message):
                 topic = topics[record.channel_id]
-                if topic in _RECORDS:
-                    yield _RECORDS[topic].model_validate_json(record.data)
-                else:
+                if topic not in _RECORDS:
                     yield CameraFrame(topic[1:], record.data)
+                    continue
+                yield _RECORDS[topic].model_validate_json(record.data)
+                if topic == "ending":
+                    return
+    if not _was_cut_off(file):
+        raise DamagedJournalError(f"{file.name} is damaged")
+
+
+def _was_cut_off(file: BinaryIO) -> bool:
+    """A crash leaves nothing after the last entry, or zeros, and never the closing mark."""
+    has_more = any(block.strip(b"\0") for block in iter(partial(file.read, 1 << 20), b""))
+    file.seek(max(len(MCAP0_MAGIC), file.tell() - len(MCAP0_MAGIC)))
+    return not has_more and file.read() != MCAP0_MAGIC

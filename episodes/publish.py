@@ -16,7 +16,7 @@ from evorl.episodes import lerobot_meta
 from evorl.episodes.annotations import EpisodeCard, Provenance
 from evorl.episodes.columns import Columns, count_takeovers, features, row_values, to_table
 from evorl.episodes.dataset import Dataset
-from evorl.episodes.journal import CameraFrame, Entry, Row, read_journal
+from evorl.episodes.journal import CameraFrame, DamagedJournalError, Entry, Row, read_journal
 from evorl.episodes.layout import install, try_lock, video_key
 from evorl.episodes.video import VideoWriter
 from evorl.spec.control import ControlSource, EpisodeKind, Outcome
@@ -34,13 +34,14 @@ def publish_all(dataset: Dataset) -> None:
             with path.open("rb") as file:
                 if not try_lock(file):
                     return
-                entries = read_journal(file)
-                provenance = next(entries, None)
-                if not isinstance(provenance, Provenance):
-                    path.rename(path.with_suffix(".damaged"))
-                    continue
                 try:
+                    entries = read_journal(file)
+                    if not isinstance(provenance := next(entries, None), Provenance):
+                        raise DamagedJournalError(f"{path} does not say what it is")
                     _Publication(dataset, provenance).publish(entries)
+                except DamagedJournalError:
+                    path.rename(path.with_suffix(".damaged"))  # the summary lists these
+                    continue
                 except (OSError, av.FFmpegError) as error:
                     raise DatasetError(
                         f"Cannot publish {path}: {error.strerror}. It is kept for the next run."
@@ -116,8 +117,8 @@ class _Publication:
             elif isinstance(entry, Ending):
                 self._ending = entry
             elif isinstance(entry, Row):
-                start_ns = start_ns or entry.tick.stamp_ns
-                self._checkpoint = entry.tick.take.checkpoint if entry.tick.take else None
+                start_ns = start_ns or entry.stamp_ns
+                self._checkpoint = entry.checkpoint
                 fresh = {name: video.write(jpegs.pop(name, None)) for name, video in videos.items()}
                 row = row_values(entry, start_ns, fresh, has_policy=self._provenance.has_policy)
                 for name, value in row.items():

@@ -36,9 +36,9 @@ class Link:
     def __init__(self, endpoint: str) -> None:
         self._endpoint = full_endpoint(endpoint)
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
-        self._socket.linger = 0
-        self._socket.immediate = 1  # never queue for a server that is not there
-        self._socket.maxmsgsize = protocol.MAX_MESSAGE_BYTES
+        self._socket.setsockopt(zmq.LINGER, 0)
+        self._socket.setsockopt(zmq.IMMEDIATE, 1)  # never queue for a server that is not there
+        self._socket.setsockopt(zmq.MAXMSGSIZE, protocol.MAX_MESSAGE_BYTES)
         self._calls = 0
         try:
             self._socket.connect(self._endpoint)
@@ -59,7 +59,7 @@ class Link:
         self._calls += 1
         tag = str(self._calls).encode()
         try:
-            self._socket.sndtimeo = round(timeout_s * 1000)
+            self._socket.setsockopt(zmq.SNDTIMEO, round(timeout_s * 1000))
             self._socket.send_multipart([tag, protocol.encode(request)])
         except zmq.Again:
             raise NoAnswerError(f"no policy server answers at {self._endpoint}") from None

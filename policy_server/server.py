@@ -37,9 +37,9 @@ class PolicyServer:
         self._load = load
         self.shelf = Shelf(load(folder))
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.ROUTER)
-        self._socket.linger = 0
-        self._socket.maxmsgsize = protocol.MAX_MESSAGE_BYTES
-        self._socket.rcvhwm = 8
+        self._socket.setsockopt(zmq.LINGER, 0)
+        self._socket.setsockopt(zmq.MAXMSGSIZE, protocol.MAX_MESSAGE_BYTES)
+        self._socket.setsockopt(zmq.RCVHWM, 8)
         try:
             self._socket.bind(endpoint)
         except zmq.ZMQError as error:
@@ -47,7 +47,7 @@ class PolicyServer:
             raise PolicyError(
                 f"Cannot serve on {endpoint}: {zmq.strerror(error.errno or 0)}."
             ) from error
-        self.endpoint = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+        self.endpoint: str = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
         self._loader = ThreadPoolExecutor(1)
         self._swap: tuple[list[bytes], Future[Policy]] | None = None
 

@@ -1,11 +1,11 @@
 """The one owner of motion. With no I/O and no clock, its inputs replay to the same commands."""
 
-from math import isfinite
+from math import isfinite, nan
 
 import numpy as np
 
 from evorl.robot_runtime.episode_flow import EpisodeFlow
-from evorl.robot_runtime.monitor import Monitor, Problems
+from evorl.robot_runtime.monitor import RECORDER, Monitor, Problems
 from evorl.robot_runtime.motion import Motion
 from evorl.robot_runtime.scheduler import ChunkScheduler
 from evorl.robot_runtime.takeover import TakeoverSwitch
@@ -31,11 +31,11 @@ class Arbiter:
         self._scheduler = ChunkScheduler(rig.control.replan_steps)
         self._flow = EpisodeFlow(round(rig.control.episode_limit_s * rig.fps), takes_wanted)
         self._motion: Motion | None = None
-        self._problems = Problems("the rig is starting", "", "", "", "")
+        self._problems = Problems(controls="the rig is starting")
         self._mode, self._mode_since_ns, self._epoch = Mode.PAUSED, 0, 0
         self._paused, self._quit = True, False
         self._fault = ""
-        self._index, self._now_ns = -1, 0
+        self._index, self._now_ns, self._ended_ns = -1, 0, 0
 
     @property
     def finished(self) -> bool:
@@ -46,7 +46,7 @@ class Arbiter:
         recording, problems = self._flow.recording, self._problems
         if event in (Event.PAUSE, Event.QUIT):
             return ""
-        if self.finished:
+        if self._quit or self._flow.has_enough:
             return "the run is over"
         if event is Event.RESUME:
             return problems.motion or (problems.policy if recording and not self._paused else "")
@@ -71,8 +71,8 @@ class Arbiter:
         self._index, self._now_ns = self._index + 1, inputs.now_ns
         self._switch.read_pedal(inputs.pedal, may_toggle=not self.refusal(Event.TAKEOVER))
         self._problems = self._monitor.check(inputs, self._switch.pedal_seen_ns)
-        if not self._problems.arms:
-            self._measure(inputs)
+        self._measure(inputs)
+        self._confirm_saved(inputs)
         # A pause outranks whatever else arrived with it.
         for event in sorted(inputs.events, key=lambda event: event is Event.PAUSE):
             if not self.refusal(event):
@@ -83,12 +83,25 @@ class Arbiter:
         return self._drive(inputs)
 
     def _measure(self, inputs: Inputs) -> None:
-        state, leader_state = (
-            np.concatenate([inputs.arms[f"{side}_{role}"].position for side in SIDES])
-            for role in ROLES
-        )
-        self._motion = self._motion or Motion(self._rig, state, leader_state)
-        self._motion.measure(state, leader_state)
+        def position(arm: str) -> list[float]:
+            unknown = [nan] * len(self._rig.arm_joints)
+            return unknown if self._problems.by_arm[arm] else inputs.arms[arm].position
+
+        poses = [np.concatenate([position(f"{side}_{role}") for side in SIDES]) for role in ROLES]
+        if self._motion:
+            self._motion.measure(*poses)
+        elif not self._problems.arms:
+            self._motion = Motion(self._rig, *poses)
+
+    def _confirm_saved(self, inputs: Inputs) -> None:
+        """A take counts once the recorder has been heard from, well, after its end."""
+        if not self._flow.unconfirmed:
+            return
+        if problem := self._problems.recorder:
+            self._flow.confirm(saved=False)
+            self._paused, self._fault = True, f"{problem}, so the last take may be kept as aborted"
+        elif inputs.health[RECORDER].stamp_ns > self._ended_ns:
+            self._flow.confirm(saved=True)
 
     def _obey(self, event: Event) -> None:
         if event is Event.TAKEOVER:
@@ -110,6 +123,7 @@ class Arbiter:
         self, outcome: Outcome | None, *, discarded: bool = False, reason: str = ""
     ) -> None:
         self._flow.end(outcome, discarded=discarded, reason=reason)
+        self._ended_ns = self._now_ns
         self._switch.clear_toggle()
         if self._mode is Mode.POLICY:
             self._enter(Mode.HANDBACK)  # or a start on this same tick would skip the hold
@@ -120,6 +134,7 @@ class Arbiter:
         """Latch the faults that pause the rig. Those that spoil the data also end the take."""
         problems, flow = self._problems, self._flow
         if flow.out_of_time:
+            self._paused |= bool(self._fault)  # the clock must not lift a fault
             self._end_take(Outcome.TIMEOUT)
         if self._paused and not flow.recording:
             return
@@ -159,7 +174,7 @@ class Arbiter:
             self._fault = f"the policy server gave no answer in {timeout_s:g} s"
 
     def _wanted_mode(self) -> Mode:
-        if self._paused or self.finished:
+        if self._paused or self._quit or self._flow.has_enough:
             return Mode.PAUSED
         if self._switch.is_on or not (self._has_policy and self._flow.recording):
             return Mode.HUMAN
@@ -172,7 +187,7 @@ class Arbiter:
         if self._mode is Mode.PAUSED:
             motion.restart()
         if wanted not in APPROACH:
-            motion.latch(pose_is_fresh=not self._problems.arms)
+            motion.latch()
             self._enter(wanted)
             return
         just_begun = self._mode is not APPROACH[wanted]
@@ -192,7 +207,8 @@ class Arbiter:
         """Unplugging a pedal looks like releasing it, so it must be heard from after the hold."""
         heard_ns = self._switch.pedal_seen_ns if self._rig.pedal else self._now_ns
         hold_ns = self._control.handback_hold_s * NS_PER_S
-        return heard_ns is not None and heard_ns > self._mode_since_ns + hold_ns
+        confirmed = heard_ns is not None and heard_ns > self._mode_since_ns + hold_ns
+        return confirmed and not self._switch.key_may_repeat(self._now_ns)
 
     def _enter(self, mode: Mode) -> None:
         self._mode, self._mode_since_ns = mode, self._now_ns

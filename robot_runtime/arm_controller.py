@@ -28,12 +28,14 @@ class ArmController:
         self._columns = slice(SIDES.index(side) * width, (SIDES.index(side) + 1) * width)
         self._is_leader = role == "leader"
         self._limiter = Limiter(rig.arm_joints, rig.control)
+        self._keeps_setpoint = rig.arm_joints.is_gripper & (not self._is_leader)
         self._period_s = 1 / rig.fps
         self._timeout_ns = rig.control.arm_timeout_s * NS_PER_S
         self._waypoints: deque[Vector] = deque(maxlen=MAX_WAYPOINTS)
         self._leg_left_s = self._period_s
         self._setpoint: Vector | None = None
         self._engaged = self._free = False
+        self._freed_at: Vector | None = None  # the last pose, until a position target follows
         self._tick_ns = self._cycle_ns = 0
         self._trip, self._device_problem = "waiting for the arbiter", ""
         self.position: Vector | None = None  # None while the device is unfit
@@ -47,30 +49,35 @@ class ArmController:
         elapsed_s = min((now_ns - self._cycle_ns) / NS_PER_S, MAX_CYCLE_S)
         self._cycle_ns = now_ns
         try:
-            position = self.position = arm.read(now_ns / NS_PER_S)
+            position = arm.read(now_ns / NS_PER_S)
             if self._setpoint is None:
                 self._setpoint = position
+            elif self.position is None:  # back from a loss: stay here, and keep the squeeze
+                self._setpoint = np.where(self._keeps_setpoint, self._setpoint, position)
+            self.position = position
             for tick in ticks:
                 if now_ns - tick.stamp_ns < self._timeout_ns:
                     self._take_in(tick, position)
             if self._engaged and now_ns - self._tick_ns > self._timeout_ns:
                 self._disengage("the arbiter has gone silent")
             if self._free:
-                self._setpoint = position
+                self._setpoint = self._freed_at = position
                 arm.float_freely()
             else:
                 self._setpoint = self._advance(self._setpoint, elapsed_s)
                 arm.move(self._setpoint)
+                self._freed_at = None
             self._device_problem = ""
         except DeviceError as error:
-            if self._free and self._setpoint is not None:
+            # A leader must not be left with its last torque, wherever it has got to by now.
+            if self._freed_at is not None:
                 with suppress(DeviceError):
-                    arm.move(self._setpoint)  # a leader must not be left with its last torque
+                    arm.creep_to(self._freed_at)
             self.lose_device(str(error))
 
     def lose_device(self, cause: str) -> None:
         """When it is back, start again from wherever it is."""
-        self.position = self._setpoint = None
+        self.position = None
         self._device_problem = cause
         if self._engaged:
             self._disengage(cause)

@@ -10,13 +10,19 @@ class EpisodeFlow:
         self._takes_wanted = takes_wanted
         self._takes_kept = 0
         self._frames = 0
+        self.unconfirmed = 0  # takes that count as kept, unless the recorder turns out to be dead
         self.recording = False
         self.checkpoint: str | None = None
         self.last_ending: Ending | None = None
 
     @property
+    def has_enough(self) -> bool:
+        wanted = self._takes_wanted
+        return wanted is not None and self._takes_kept + self.unconfirmed >= wanted
+
+    @property
     def finished(self) -> bool:
-        return self._takes_wanted is not None and self._takes_kept >= self._takes_wanted
+        return self.has_enough and not self.unconfirmed
 
     @property
     def out_of_time(self) -> bool:
@@ -30,7 +36,7 @@ class EpisodeFlow:
             return
         self.recording = False
         if self._frames:
-            self._takes_kept += not discarded and outcome is not Outcome.ABORTED
+            self.unconfirmed += not discarded and outcome is not Outcome.ABORTED
             self.last_ending = Ending(
                 take=self._number,
                 frames=self._frames,
@@ -38,6 +44,10 @@ class EpisodeFlow:
                 discarded=discarded,
                 reason=reason,
             )
+
+    def confirm(self, *, saved: bool) -> None:
+        self._takes_kept += self.unconfirmed * saved
+        self.unconfirmed = 0
 
     def next_frame(self) -> Take | None:
         if not self.recording:

@@ -2,19 +2,22 @@
 
 import os
 import signal
+from collections.abc import Iterable
 from contextlib import suppress
 from types import FrameType
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Ctrl-Z and Ctrl-\ would freeze or kill every node at once, with none left to hold the arms.
+RIG_STOP_SIGNALS = (*STOP_SIGNALS, signal.SIGTSTP, signal.SIGQUIT)
 
 
 class StopFlag:
     """Call it to learn whether this process was told to stop. A signal interrupts nothing."""
 
-    def __init__(self, *, with_parent: bool = False) -> None:
+    def __init__(self, signals: Iterable[int] = STOP_SIGNALS, *, with_parent: bool = False) -> None:
         self._signalled = False
         self._parent = os.getppid() if with_parent else None
-        for number in STOP_SIGNALS:
+        for number in signals:
             signal.signal(number, self._set)
 
     def __call__(self) -> bool:

@@ -32,8 +32,8 @@ class Limiter:
         return np.minimum(np.maximum(target, previous - reach), previous + reach)
 
     def hold_target(self, command: Vector, measured: Vector) -> Vector:
-        """The last command, clamped near the measured pose. Grippers keep their squeeze."""
-        return np.clip(command, measured - self._slack, measured + self._slack)
+        """The last command, clamped near the pose where that is known. Grippers keep squeezing."""
+        return np.fmin(np.fmax(command, measured - self._slack), measured + self._slack)
 
     def restart_target(self, command: Vector, measured: Vector) -> Vector:
         """Where to carry on from after a pause, in which an arm may have been moved."""

@@ -1,7 +1,7 @@
 """Turning silence and nodes' reports into named problems."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import isfinite
 
 from evorl.spec.rig import SIM, Rig
@@ -18,12 +18,21 @@ def camera_node(camera: str) -> str:
 class Problems:
     """Each is a cause in words, or empty."""
 
-    arms: str  # nothing may move
-    controls: str  # the operator could not stop it, so nothing may move
-    recording: str  # a take cannot go on
-    policy: str  # the policy cannot drive
-    old_image: str  # the policy must wait
+    by_arm: dict[str, str] = field(default_factory=dict)  # nothing may move
+    controls: str = ""  # the operator could not stop it, so nothing may move
+    camera: str = ""  # a take cannot go on
+    recorder: str = ""  # a take cannot go on
+    policy: str = ""  # the policy cannot drive
+    old_image: str = ""  # the policy must wait
     scene: str = ""  # a take cannot start
+
+    @property
+    def arms(self) -> str:
+        return _first(self.by_arm.values())
+
+    @property
+    def recording(self) -> str:
+        return self.camera or self.recorder
 
     @property
     def motion(self) -> str:
@@ -71,16 +80,15 @@ class Monitor:
                 return ""
             return f"{name}: {reported(camera_node(name)) or f'no image for {limit_s:g} s'}"
 
+        pedal = device(PEDAL, pedal_seen_ns, control.arm_timeout_s) if rig.pedal else ""
+        # The client cannot report while it waits for the server.
+        policy = service(POLICY_CLIENT, loss_s + control.policy_timeout_s)
         return Problems(
-            arms=_first(map(arm, rig.arm_ports)),
-            controls=(device(PEDAL, pedal_seen_ns, loss_s) if rig.pedal else "")
-            or service(TERMINAL, loss_s),
-            recording=_first(camera(name, loss_s) for name in rig.cameras)
-            or service(RECORDER, loss_s),
-            # The client cannot report while it waits for the server.
-            policy=service(POLICY_CLIENT, loss_s + control.policy_timeout_s)
-            if self._has_policy
-            else "",
+            by_arm={name: arm(name) for name in rig.arm_ports},
+            controls=pedal or service(TERMINAL, loss_s),
+            camera=_first(camera(name, loss_s) for name in rig.cameras),
+            recorder=service(RECORDER, loss_s),
+            policy=policy if self._has_policy else "",
             old_image=_first(camera(name, control.image_age_s) for name in rig.cameras),
             scene=reported(SIM),
         )

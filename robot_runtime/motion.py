@@ -21,6 +21,7 @@ class Motion:
             self._joints.is_gripper, rig.control.gripper_speed_mm_s, rig.control.align_speed_deg_s
         )
         self.state, self.leader_state = state, leader_state
+        self._readings = state, leader_state
         self.action = self._hold_target = state
         self.leader_action: Vector | None = leader_state  # None while the leaders are free
         self._teleop = Teleop(self._joints, state, leader_state)
@@ -28,11 +29,16 @@ class Motion:
         self._resisted_s = 0.0
 
     def measure(self, state: Vector, leader_state: Vector) -> None:
-        self.state, self.leader_state = state, leader_state
+        """NaN stands for an arm that cannot be trusted now. Its last pose is kept."""
+        self._readings = state, leader_state
+        self.state = np.where(np.isnan(state), self.state, state)
+        self.leader_state = np.where(np.isnan(leader_state), self.leader_state, leader_state)
 
     @property
     def leader_gap_deg(self) -> float:
-        return self._limiter.worst_gap(self.leader_state, self.action)[1]
+        """From as near to the followers as the leaders' range lets them come."""
+        reachable = self._limiter.within_range(self.leader_state, self.action)
+        return self._limiter.worst_gap(self.leader_state, reachable)[1]
 
     def resistance(self) -> str:
         """Names an arm that has stayed far from its command. Call once per tick."""
@@ -48,12 +54,11 @@ class Motion:
         self._resisted_s = 0.0
         return ""
 
-    def latch(self, *, pose_is_fresh: bool) -> None:
+    def latch(self) -> None:
         """Choose one target to hold, near the measured pose, so that nothing keeps pushing."""
-        self._hold_target, self.leader_action = self.action, self._leader_start
-        if pose_is_fresh:
-            self._hold_target = self._limiter.hold_target(self.action, self.state)
-            self.leader_action = self._limiter.hold_target(self.leader_action, self.leader_state)
+        state, leader_state = self._readings
+        self._hold_target = self._limiter.hold_target(self.action, state)
+        self.leader_action = self._limiter.hold_target(self._leader_start, leader_state)
 
     def restart(self) -> None:
         """Carry on from where the arms are now."""

@@ -35,7 +35,7 @@ _RESET = "Reset the scene: teleoperation is live and nothing is recorded. Press 
 
 def keys_in(typed: bytes) -> list[Event]:
     """Arrow and function keys send letters too (End ends in F), and must not mark an episode."""
-    plain = re.sub(rb"\x1b(\[[0-?]*[@-~]|O?.)", b"", typed).lower()
+    plain = re.sub(rb"\x1b(\[\[.|\[[0-?]*[@-~]|O?.)", b"", typed).lower()
     return [KEYS[chr(code)] for code in plain if chr(code) in KEYS]
 
 

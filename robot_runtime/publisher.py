@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from evorl.robot_runtime.lifetime import STOP_SIGNALS, yield_to_everything
+from evorl.robot_runtime.lifetime import RIG_STOP_SIGNALS, yield_to_everything
 from evorl.spec.errors import DatasetError
 
 POLL_S = 0.5
@@ -15,7 +15,7 @@ RETRY_S = 30.0
 
 def main() -> None:
     # Publishing is safe to cut short, and whoever ends the run takes it up again.
-    for number in STOP_SIGNALS:
+    for number in RIG_STOP_SIGNALS:
         signal.signal(number, lambda *_: os._exit(0))
     parent = os.getppid()
 

@@ -106,8 +106,18 @@ class Recorder:
                 is_from_the_future = images[0][0] > tick.image_stamps_ns[camera]
                 if not (is_from_the_future and camera in self._stored_stamps_ns):
                     self._stored_stamps_ns[camera], new_jpegs[camera] = images[0]
-        stamps_ns = dict.fromkeys(self._images, 0) | self._stored_stamps_ns
-        return Row(tick=tick, image_stamps_ns=stamps_ns), new_jpegs
+        assert tick.take and tick.state and tick.action and tick.leader_state
+        row = Row(
+            stamp_ns=tick.stamp_ns,
+            source=tick.source,
+            state=tick.state,
+            action=tick.action,
+            policy_target=tick.policy_target,
+            leader_target=tick.leader_state,
+            checkpoint=tick.take.checkpoint,
+            image_stamps_ns=dict.fromkeys(self._images, 0) | self._stored_stamps_ns,
+        )
+        return row, new_jpegs
 
     def _forget_older_images(self, tick: Tick) -> None:
         for camera, stamp_ns in tick.image_stamps_ns.items():

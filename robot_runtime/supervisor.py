@@ -5,7 +5,7 @@ import signal
 import subprocess
 import time
 
-from evorl.robot_runtime.lifetime import StopFlag
+from evorl.robot_runtime.lifetime import RIG_STOP_SIGNALS, StopFlag
 from evorl.robot_runtime.processes import (
     RESPAWN_DELAY_S,
     STOP_GRACE_S,
@@ -22,7 +22,7 @@ POLL_S = 0.05
 
 def supervise(run: Run) -> None:
     """Returns when the run is over and no process is left."""
-    should_stop = StopFlag()
+    should_stop = StopFlag(RIG_STOP_SIGNALS)
     children: dict[str, subprocess.Popen[bytes]] = {}
     wanted = processes(run)
     start_at_s = {process.name: 0.0 for process in wanted}

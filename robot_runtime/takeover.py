@@ -36,8 +36,11 @@ class TakeoverSwitch:
             self._pedal_down, self.pedal_seen_ns = reading.pressed, reading.stamp_ns
 
     def press_key(self, now_ns: int) -> None:
-        self._toggled_on = not self._toggled_on or now_ns - self._key_ns < KEY_REPEAT_NS
+        self._toggled_on = not self._toggled_on or self.key_may_repeat(now_ns)
         self._key_ns = now_ns
+
+    def key_may_repeat(self, now_ns: int) -> bool:
+        return now_ns - self._key_ns < KEY_REPEAT_NS
 
     def clear_toggle(self) -> None:
         self._toggled_on = False

@@ -124,7 +124,7 @@ class Hands:
             screw = sleeve @ pose(SLEEVE_MOUTH_M + SCREW_TIP_M - aim_m, yaw_rad=np.pi)
             right = self._grip_for("right", pair, screw)
             if not pushing and depth_m > -0.003:  # back away before moving across
-                right[1:3, 3] = self._reach["right"].grip[1:3, 3]
+                right = pose(2 * STANDOFF_M) @ self._reach["right"].grip
                 left = self._reach["left"].grip
             self._steer({"left": left, "right": right}, INSERT_SPEED_M_S if pushing else SPEED_M_S)
             yield

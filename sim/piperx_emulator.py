@@ -7,6 +7,7 @@ from evorl.drivers.piperx.driver import GRIP_EFFORT
 from evorl.sim.body import ArmBody
 
 SLOW_FEEDBACK_PERIOD_S = 0.025
+FULL_SPEED_DEG_S = 180.0
 _NO_DATA = bytes(8)
 
 
@@ -21,6 +22,8 @@ class PiperXEmulator:
         self.enabled = True
         self.move_mode = codec.MOVE_JOINT
         self.target = body.position
+        self._smoothed_speed_deg_s: float | None = None
+        self._smoothed_deg = self.target[:6].copy()
         self._replies: list[codec.Frame] = []
         self._slow_feedback_due_s = 0.0
         body.servo(self.target[:6])
@@ -42,7 +45,10 @@ class PiperXEmulator:
         elif can_id == codec.MODE:
             if data[1] != self.move_mode:
                 self._body.go_limp()  # until a setpoint of the new kind comes
-            self.control_mode, self.move_mode = data[:2]
+            self.control_mode, self.move_mode, percent, smoothing = data[:4]
+            smoothed = smoothing == codec.SMOOTHED
+            self._smoothed_speed_deg_s = percent / 100 * FULL_SPEED_DEG_S if smoothed else None
+            self._smoothed_deg = self._body.position[:6]
         elif can_id in codec.JOINT_TARGETS:
             first = 2 * codec.JOINT_TARGETS.index(can_id)
             self.target[first : first + 2] = np.divide(codec.JOINT_PAIR.unpack(data), 1000)
@@ -72,12 +78,17 @@ class PiperXEmulator:
             frames += [(can_id, state) for can_id in codec.MOTOR_STATES]
         return frames
 
+    def advance(self, duration_s: float) -> None:
+        """Outside pass-through mode, the arm paces its own way to the target."""
+        if self._smoothed_speed_deg_s:
+            reach = self._smoothed_speed_deg_s * duration_s
+            self._smoothed_deg += np.clip(self.target[:6] - self._smoothed_deg, -reach, reach)
+            self._servo()
+
     def _servo(self) -> None:
-        if self.enabled and (self.control_mode, self.move_mode) == (
-            codec.CONTROL_CAN,
-            codec.MOVE_JOINT,
-        ):
-            self._body.servo(self.target[:6])
+        modes = self.control_mode, self.move_mode
+        if self.enabled and modes == (codec.CONTROL_CAN, codec.MOVE_JOINT):
+            self._body.servo(self._smoothed_deg if self._smoothed_speed_deg_s else self.target[:6])
 
 
 def _decode_mit(data: bytes) -> list[float]:

@@ -60,6 +60,8 @@ class World:
         """In whole physics steps, whatever the duration."""
         steps = max(1, round(duration_s / PHYSICS_STEP_S))
         self.model.opt.timestep = duration_s / steps
+        for arm in self.arms.values():
+            arm.advance(duration_s)
         for _ in range(steps):
             if self._pinned:
                 self._place_parts(self._pinned)

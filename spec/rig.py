@@ -103,6 +103,8 @@ class Rig(Section):
 
     @model_validator(mode="after")
     def _devices_fit_together(self) -> "Rig":
+        if self.control.arm_timeout_s * self.fps < 3:
+            raise ValueError(f"control.arm_timeout_s must cover three ticks at {self.fps} fps")
         real_ports = [port for port in self.arm_ports.values() if port != SIM]
         for port in real_ports:
             if real_ports.count(port) > 1:

@@ -103,7 +103,9 @@ def _explain(problem: Any, lines: dict[Place, int]) -> str:
     elif problem["type"] == "missing":
         cause = "this setting is required"
     elif problem["type"] == "string_pattern_mismatch":
-        cause = f"{problem['input']!r} must be letters and digits, joined by single underscores"
+        cause = (
+            f"{problem['input']!r} must be ASCII letters and digits, joined by single underscores"
+        )
     elif isinstance(problem["input"], str):
         cause += f", not {problem['input']!r}"
     line = lines.get(place) or lines.get(place[:-1])

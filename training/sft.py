@@ -1,5 +1,6 @@
 """Plain training on demonstrations."""
 
+import os
 from collections.abc import Iterator
 from math import cos, isfinite, pi
 
@@ -7,9 +8,10 @@ import numpy as np
 import torch
 
 from evorl.policy.checkpoint import Checkpoint
+from evorl.policy.config import ModelConfig
 from evorl.policy.flow import draw_flow_times, flow_loss
 from evorl.policy.inference import best_device
-from evorl.policy.model import Observation
+from evorl.policy.model import Observation, Pi05
 from evorl.spec.arrays import Image
 from evorl.spec.errors import PolicyError
 from evorl.spec.record import Record
@@ -32,6 +34,20 @@ RECIPES = {
     "small": Recipe(steps=3000, batch_size=32, learning_rate=2e-3, state_noise=0.5),
     "full": Recipe(steps=30_000, batch_size=32, learning_rate=2.5e-5, state_noise=0.0),
 }
+
+
+def require_memory(config: ModelConfig) -> None:
+    """Refuse at once a model whose weights, gradients and optimiser state cannot fit."""
+    with torch.device("meta"):
+        needed = 16 * sum(weight.numel() for weight in Pi05(config).parameters())
+    present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if best_device().type == "cuda":
+        present = torch.cuda.mem_get_info()[1]
+    if needed > present:
+        raise PolicyError(
+            f"Training this model needs over {needed / 1e9:.0f} GB, and the {best_device().type} "
+            f"has {present / 1e9:.0f} GB. Use --preset small, or a larger GPU."
+        )
 
 
 def train(

@@ -24,7 +24,11 @@ FIRMWARE = 0x4AF
 CONTROL_STANDBY, CONTROL_CAN = 0, 1
 DEAF_CONTROL_MODES = {2: "teach", 6: "leader"}
 MOVE_JOINT, MOVE_MIT = 1, 6
-PASS_THROUGH = 0xAD
+SMOOTHED, PASS_THROUGH = 0, 0xAD
+# Control mode, move mode, speed in percent, and who does the smoothing.
+STREAMING = MODE, bytes([CONTROL_CAN, MOVE_JOINT, 100, PASS_THROUGH, 0, 0, 0, 0])
+CREEPING = MODE, bytes([CONTROL_CAN, MOVE_JOINT, 10, SMOOTHED, 0, 0, 0, 0])
+TORQUE = MODE, bytes([CONTROL_CAN, MOVE_MIT, 100, PASS_THROUGH, 0, 0, 0, 0])
 MOTOR_ENABLED_BIT = 0x40
 STATUS_FAULTS = {
     1: "an emergency stop",
@@ -43,10 +47,6 @@ GRIPPER = struct.Struct(">iHBx")  # 0.001 mm, effort, code or status
 MIT_FIRMWARE = (1, 8, 9)
 # Bits, minimum and maximum of position (rad), speed (rad/s), kp, kd and torque (N·m).
 MIT_FIELDS = ((16, -12.5, 12.5), (12, -45, 45), (12, 0, 500), (12, -5, 5), (12, -16, 16))
-
-
-def mode(move_mode: int) -> Frame:
-    return MODE, bytes([CONTROL_CAN, move_mode, 100, PASS_THROUGH, 0, 0, 0, 0])
 
 
 def enable_all() -> Frame:

@@ -35,7 +35,7 @@ class PiperX:
         self._firmware: tuple[int, ...] | None = None
         self._now_s = 0.0
         self._retried_s = self._mode_sent_s = -inf
-        self._move_mode: int | None = None
+        self._mode: codec.Frame | None = None
         self._position = np.zeros(len(PIPERX))
         self._found_opening_mm: float | None = None
         self._gripper_is_ours = False
@@ -71,7 +71,11 @@ class PiperX:
         self._gripper_is_ours |= abs(opening_mm - self._found_opening_mm) > GRIP_DEADBAND_MM
         if self._gripper_is_ours:
             frames.append(codec.gripper_target(opening_mm, GRIP_EFFORT, enabled=True))
-        self._send_in_mode(codec.MOVE_JOINT, frames)
+        self._send_in_mode(codec.STREAMING, frames)
+
+    def creep_to(self, target: Vector) -> None:
+        angles_deg = target[:6].tolist()
+        self._send_in_mode(codec.CREEPING, codec.joint_frames(codec.JOINT_TARGETS, angles_deg))
 
     def float_freely(self) -> None:
         self._require_torque_firmware()
@@ -87,7 +91,7 @@ class PiperX:
         ]
         frames.append(codec.gripper_target(self._position[6], 0, enabled=False))
         self._gripper_is_ours = True
-        self._send_in_mode(codec.MOVE_MIT, frames)
+        self._send_in_mode(codec.TORQUE, frames)
 
     def close(self) -> None:
         self._bus.shutdown()
@@ -127,9 +131,9 @@ class PiperX:
 
     def _enable_in_place(self) -> None:
         if self._may_retry():
-            self._move_mode = None
+            self._mode = None
             here = codec.joint_frames(codec.JOINT_TARGETS, self._position[:6].tolist())
-            self._send_in_mode(codec.MOVE_JOINT, [*here, codec.enable_all()])
+            self._send_in_mode(codec.STREAMING, [*here, codec.enable_all()])
 
     def _may_retry(self) -> bool:
         due = self._now_s - self._retried_s >= RETRY_PERIOD_S
@@ -137,11 +141,13 @@ class PiperX:
             self._retried_s = self._now_s
         return due
 
-    def _send_in_mode(self, move_mode: int, frames: list[codec.Frame]) -> None:
-        # A mode change with no setpoint behind it leaves the arm limp.
-        if move_mode != self._move_mode or self._now_s - self._mode_sent_s > MODE_PERIOD_S:
-            self._send([codec.mode(move_mode)])
-            self._move_mode, self._mode_sent_s = move_mode, self._now_s
+    def _send_in_mode(self, mode: codec.Frame, frames: list[codec.Frame]) -> None:
+        """A mode change with no setpoint behind it leaves the arm limp, so they go together."""
+        status = self._frames.get(codec.STATUS)
+        was_lost = status is None or status[2] != mode[1][1]
+        if was_lost or mode != self._mode or self._now_s - self._mode_sent_s > MODE_PERIOD_S:
+            self._send([mode])
+            self._mode, self._mode_sent_s = mode, self._now_s
         self._send(frames)
 
     def _send(self, frames: Iterable[codec.Frame]) -> None:

@@ -77,6 +77,7 @@ def demo(
     dataset: DatasetOption = Path("data/demo"),
     operator: OperatorOption = Operator.SCRIPTED,
     episodes: EpisodesOption = 8,
+    rig: Annotated[str, typer.Option(help="A simulated rig.")] = DEMO_RIG,
 ) -> None:
     """Run a small trained policy on the simulated rig, with takeovers."""
     with tempfile.TemporaryDirectory(prefix="evorl-") as folder:
@@ -90,6 +91,6 @@ def demo(
                 if not (server.stdout and (serving := server.stdout.readline())):
                     raise EvorlError("The policy server did not start.")
                 print(serving, end="", flush=True)
-                collect(dataset, DEMO_TASK, DEMO_RIG, endpoint, operator, episodes)
+                collect(dataset, DEMO_TASK, rig, endpoint, operator, episodes)
             finally:
                 server.terminate()

@@ -50,6 +50,9 @@ def train(
     from evorl.training.initial import new_checkpoint
 
     datasets = [Dataset(root.expanduser()) for root in dataset]
+    for it in datasets:
+        if waiting := len(it.layout.unpublished()):
+            print(f"Left out: {waiting} of {it.layout.root}'s episodes, which are not encoded yet.")
     parent = load_checkpoint(find_checkpoint(start)) if start else None
     if parent and parent.card.model == PRESETS["full"]:
         preset = Preset.FULL
@@ -63,6 +66,7 @@ def train(
         update={name: value for name, value in chosen.items() if value is not None}
     )
     data = Demonstrations(datasets, (parent or datasets[0]).card.interface)
+    sft.require_memory(parent.card.model if parent else PRESETS[preset.value])
     checkpoint = parent or new_checkpoint(PRESETS[preset.value], data, seed)
     weights = sum(weight.numel() for weight in checkpoint.model.parameters())
     print(f"{weights:,} weights; {len(data.episodes):,} episodes, {len(data.starts):,} frames.")

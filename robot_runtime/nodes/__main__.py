@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from evorl.robot_runtime.lifetime import StopFlag, claim_real_time
+from evorl.robot_runtime.lifetime import RIG_STOP_SIGNALS, StopFlag, claim_real_time
 from evorl.spec.errors import EvorlError
 
 REAL_TIME_PRIORITY = {"pedal": 12, "arbiter": 11, "arm": 10}
@@ -14,7 +14,8 @@ NICENESS = {"recorder": 5}
 
 
 def main() -> None:
-    should_stop = StopFlag(with_parent=True)  # before the slow imports, which Ctrl-C may interrupt
+    # Before the slow imports, which Ctrl-C may interrupt.
+    should_stop = StopFlag(RIG_STOP_SIGNALS, with_parent=True)
 
     import rclpy
     from rclpy.signals import SignalHandlerOptions

@@ -42,12 +42,14 @@ def frames_on(bus):
 def test_commands_equal_the_vendors(sdk):
     vendor, bus = sdk
     vendor.MotionCtrl_2(1, 1, 100, 0xAD)
+    vendor.MotionCtrl_2(1, 1, 10, 0)
     vendor.EnableArm(7)
     vendor.JointCtrl(-12345, 90000, -1, 0, 45678, -100000)
     vendor.GripperCtrl(35500, 1000, 1, 0)
     vendor.SearchPiperFirmwareVersion()
     assert frames_on(bus) == [
-        codec.mode(codec.MOVE_JOINT),
+        codec.STREAMING,
+        codec.CREEPING,
         codec.enable_all(),
         *codec.joint_frames(codec.JOINT_TARGETS, [-12.345, 90, -0.001, 0, 45.678, -100]),
         codec.gripper_target(35.5, 1000, enabled=True),

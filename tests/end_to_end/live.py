@@ -131,8 +131,8 @@ class Live:
         (process,) = (it for it in self.members() if f"__node:={node}" in it.cmdline())
         return process
 
-    def interrupt(self):
-        os.killpg(self.process.pid, signal.SIGINT)
+    def interrupt(self, number):
+        os.killpg(self.process.pid, number)
 
     def exit_status(self):
         status = self.process.wait(3 * PATIENCE_S)

@@ -102,8 +102,9 @@ def test_a_frozen_arbiter_and_then_a_killed_command(run):
     assert_left_holding(run)
 
 
-def test_ctrl_c(run):
-    run.interrupt()
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTSTP], ids=["ctrl-c", "ctrl-z"])
+def test_the_terminals_interrupt_keys(run, number):
+    run.interrupt(number)
     assert run.exit_status() == 0
     assert endings(run) == [("failure", ""), ("aborted", "the run was stopped")]
     assert "2 episodes" in run.output

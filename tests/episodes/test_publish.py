@@ -109,6 +109,17 @@ def test_a_damaged_journal_is_set_aside_and_holds_up_no_other(tmp_path, capfd):
     assert "a.damaged" in summarise(Dataset(tmp_path))
 
 
+@pytest.mark.parametrize("damage", ["a row", "a length"])
+def test_a_saved_journal_that_is_damaged_inside_is_kept_and_never_cut_short(tmp_path, damage):
+    path = saved_journal(tmp_path)
+    content = bytearray(path.read_bytes())
+    row = content.index(b'{"stamp_ns"', len(content) // 2)
+    content[row if damage == "a row" else row - 28] = 0x7F
+    path.write_bytes(content)
+    assert not published(tmp_path).episodes()
+    assert path.with_suffix(".damaged").read_bytes() == content
+
+
 def test_publishing_cut_short_after_any_step_loses_and_doubles_nothing(tmp_path, monkeypatch):
     original, real_install = tmp_path / "original", layout.install
     record(corrected_take(Event.FAILURE), original, id="a")

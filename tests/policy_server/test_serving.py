@@ -77,6 +77,13 @@ def test_a_frame_gives_the_same_actions_in_training_code_and_through_the_server(
     assert np.abs(transforms.decode_actions(chunk, states)[0] - served).max() < 1e-3
 
 
+def test_no_clock_crosses_the_wire(link):
+    sent, client = spy_on(link), PolicyClient(link, RIG, TASK, PATIENT_S)
+    for stamp_ns in (0, 10**18):
+        client(request().model_copy(update={"image_stamps_ns": {"camera_top": stamp_ns}}), JPEGS)
+    assert sent[:2] == sent[2:]
+
+
 def test_joints_and_cameras_bind_by_name(link, monkeypatch):
     monkeypatch.setattr("evorl.policy_server.client.zlib.crc32", lambda _: 0)
     order = np.roll(np.arange(14), 3)

@@ -84,7 +84,7 @@ def test_the_policy_drives_only_in_a_healthy_take_and_on_chunks_of_this_epoch(da
     for bench, _, inputs, tick in steps(days):
         if tick.source is ControlSource.POLICY:
             assert tick.take
-            assert not (tick.fault or tick.waiting_for)
+            assert (tick.fault, tick.waiting_for) == ("", "")
             assert bench.rig.pedal.mode == "toggle" or not any(it.pressed for it in inputs.pedal)
             assert bench.requests[round(tick.policy_target[4] * 100) - 1].epoch == tick.epoch
 

@@ -79,6 +79,7 @@ def test_only_kept_takes_count_towards_the_number_wanted():
     for event in (Event.DISCARD, Event.FAILURE, Event.SUCCESS):
         bench.step(Event.START)
         bench.step(event)
+        bench.step()
         finished.append(bench.arbiter.finished)
     assert finished == [False, False, True]
     assert bench.step(Event.START).mode is Mode.PAUSED

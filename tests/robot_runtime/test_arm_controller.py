@@ -127,3 +127,41 @@ def test_a_part_found_in_the_gripper_stays_gripped(arms):
         arms.command()
     assert arms.target[6] < arms.pose()[6] - 5
     assert arms.world.holds("left", 0)
+
+
+def test_a_device_fault_does_not_slacken_the_grip(arms):
+    arms.command()
+    arms.home[6] = 10
+    for status in [0] * 5 + [9] + [0] * 5:
+        arms.world.arms[ARM].status = status
+        arms.command()
+    assert "joint error" in arms.problems()[ARM]
+    assert arms.target[6] == 10
+
+
+def test_a_free_leader_that_loses_feedback_is_not_yanked_back(arms):
+    leader, body = arms.world.arms["left_leader"], arms.world.bodies["left_leader"]
+    arms.command(mode=Mode.HUMAN)
+    arms.unplugged.add("left_leader")
+    start = body.position
+    while leader.move_mode == 6:
+        body.guide(body.position + np.eye(7)[0] * 4)
+        arms.command(mode=Mode.HUMAN)
+    body.guide(None)
+    angles = []
+    for _ in range(150):
+        arms.idle(1)
+        angles.append(body.position[0] - start[0])
+    assert angles[0] > 10
+    assert np.abs(np.diff(angles)).max() * 30 < 20
+    assert abs(angles[-1]) < 0.5
+
+
+def test_a_leader_whose_mode_frame_was_lost_is_told_again_at_once(arms):
+    leader = arms.world.arms["left_leader"]
+    arms.command(mode=Mode.HUMAN)
+    receive, leader.receive = leader.receive, lambda *_: None
+    arms.command(mode=Mode.PAUSED)
+    leader.receive = receive
+    arms.command(mode=Mode.PAUSED)
+    assert leader.move_mode == 1

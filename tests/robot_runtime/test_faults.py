@@ -153,3 +153,37 @@ def test_a_joint_found_outside_its_range_is_not_pulled_in():
     bench = Bench()
     bench.follower[1] = bench.leader[1] = -2
     assert {tick.action[1] for tick in bench.reach("reset").run(5)} == {-2}
+
+
+def test_one_arms_fault_stops_the_others_pushing():
+    bench = Bench().reach("policy")
+    bench.stuck.add("follower")
+    bench.run(15)
+    bench.reports["right_leader"] = "the arm reports a joint error"
+    assert bench.run(10)[-1].action[0] - bench.follower[0] == pytest.approx(3)
+
+
+def test_a_silent_pedal_stops_the_policy_within_a_quarter_of_a_second():
+    bench = Bench().reach("policy")
+    bench.silent.add("pedal")
+    assert len(bench.until(faulted)) == 8
+
+
+def test_the_time_limit_does_not_lift_a_fault():
+    bench = Bench(control={"episode_limit_s": 2}).reach("stopped")
+    tick = bench.until(lambda tick: not tick.take)[-1]
+    assert (tick.mode, tick.fault) == (Mode.PAUSED, "policy_client: the server has gone")
+
+
+def test_a_take_marked_just_after_the_recorder_died_does_not_count():
+    bench = Bench(takes_wanted=1).reach("policy")
+    bench.silent.add("recorder")
+    bench.step(Event.SUCCESS)
+    assert "the last take may be kept as aborted" in bench.until(faulted)[-1].fault
+    assert not bench.arbiter.finished
+
+
+def test_leaders_align_to_a_follower_that_is_outside_its_range():
+    bench = Bench()
+    bench.follower[1] = -6
+    assert bench.reach("reset").until(lambda tick: tick.mode is Mode.HUMAN)[-1].action[1] == -6

@@ -9,7 +9,10 @@ def test_every_event_has_a_key():
 
 def test_keys_work_with_caps_lock_and_escape_sequences_press_nothing():
     left, end, f2, alt_s, f5 = b"\x1b[D", b"\x1b[F", b"\x1bOQ", b"\x1bs", b"\x1b[15~"
-    assert keys_in(left + b"P" + end + f2 + alt_s + f5 + b"x ") == [Event.PAUSE, Event.TAKEOVER]
+    assert keys_in(left + b"P" + end + f2 + alt_s + f5 + b"\x1b[[D" + b"x ") == [
+        Event.PAUSE,
+        Event.TAKEOVER,
+    ]
 
 
 def test_a_fault_is_told_once_with_its_cause():

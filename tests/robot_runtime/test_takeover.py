@@ -157,3 +157,12 @@ def test_a_rig_with_no_pedal_hands_back_by_key():
     bench.step(Event.TAKEOVER)
     modes = [tick.mode for tick in bench.until(drives(ControlSource.POLICY))]
     assert [(a, b) for a, b in pairwise(modes) if a != b] == [(Mode.HANDBACK, Mode.POLICY)]
+
+
+def test_a_hand_back_key_that_is_held_down_never_starts_the_policy():
+    bench = Bench().reach("policy")
+    bench.step(Event.TAKEOVER)
+    bench.run(25)
+    ticks = [bench.step(Event.TAKEOVER), *bench.run(19)]
+    ticks += [bench.step(Event.TAKEOVER) for _ in range(30)]
+    assert {tick.mode for tick in ticks} == {Mode.HANDBACK, Mode.HUMAN}

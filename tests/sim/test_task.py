@@ -51,6 +51,21 @@ def test_the_scripted_operator_rescues_a_policy_that_fails_alone(tmp_path):
     assert (helped.kind, helped.outcome, helped.takeovers) == ("intervention", "success", 2)
 
 
+@pytest.mark.parametrize("side_step_deg", [-8, 6])
+def test_the_scripted_operator_recovers_from_a_policy_that_overshoots(tmp_path, side_step_deg):
+    goal, epochs = np.array([side_step_deg, 80, -49, 28, 0, 0, 15, 0, 82, -50, 27, 0, 0, 15]), set()
+
+    def overshooting_once(request, jpegs):
+        chunk = standing_still(request, jpegs)
+        epochs.add(request.epoch)
+        reach = np.arange(50)[:, None] * 0.3 * (len(epochs) == 1)
+        actions = chunk.actions + np.clip(goal - chunk.actions, -reach, reach)
+        return chunk.model_copy(update={"actions": actions.tolist()})
+
+    (card,) = collect(tmp_path, 1, overshooting_once).episodes()
+    assert (card.kind, card.outcome) == ("intervention", "success")
+
+
 def test_a_seed_repeats_and_a_resumed_dataset_goes_on_to_the_next(tmp_path):
     once = collect(tmp_path / "once", 1, seed=7).columns(0)["action"]
     collect(tmp_path / "twice", 1, seed=7)

@@ -1,0 +1,66 @@
+"""The commands as a user types them."""
+
+import subprocess
+import sys
+
+import pytest
+
+from evorl.episodes.dataset import Dataset
+from evorl.policy.checkpoint import checkpoint_id, load_checkpoint
+from tests.rigs import TASK
+
+COLLECT = ["collect", "--dataset", "new", "--task", TASK]
+
+
+@pytest.fixture
+def evorl(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+
+    def run(*arguments):
+        command = [sys.executable, "-m", "evorl", *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (COLLECT, "No rig is set up"),
+        ([*COLLECT, "--rig", "sim-piper"], "Built-in rigs: sim-piperx"),
+        ([*COLLECT, "--rig", "sim-piperx", "--task", " "], "The task must say"),
+        ([*COLLECT, "--rig", "sim-piperx", "--lockstep"], "needs --operator scripted"),
+        ([*COLLECT, "--rig", "sim-piperx", "--policy", "http://127.0.0.1:1"], "not an endpoint"),
+        (["swap", "x", "--policy", "ipc://nothing"], "no policy server answers"),
+        (["serve", "missing"], "no checkpoint folder"),
+        (["train", "--dataset", "missing", "--output", "new"], "not an evorl dataset"),
+        (["train", "--dataset", "missing", "--output", "/"], "already exists"),
+    ],
+)
+def test_a_mistake_gets_its_cause_and_leaves_nothing_behind(evorl, tmp_path, arguments, cause):
+    result = evorl(*arguments)
+    assert (result.returncode, list(tmp_path.iterdir())) == (1, [])
+    assert result.stderr.startswith("Error: ")
+    assert cause in result.stderr
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys, evorl.cli.app; print({'numpy', 'pydantic', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_demonstrate_train_go_on_training_and_deploy(evorl, tmp_path, serve):
+    lockstep = ["--rig", "sim-piperx", "--operator", "scripted", "--lockstep", "--episodes", "1"]
+    assert "demonstration: 1 success" in evorl(*COLLECT, *lockstep).stdout
+    train = ["train", "--dataset", "new", "--steps", "3", "--output"]
+    assert evorl(*train, "runs/first").returncode == 0
+    assert evorl(*train, "runs/second", "--from", "runs/first", "--seed", "1").returncode == 0
+    first, second = (load_checkpoint(tmp_path / "runs" / name) for name in ("first", "second"))
+    assert second.card.parent == checkpoint_id(tmp_path / "runs/first")
+    assert second.card.normalisation == first.card.normalisation
+    assert not second.model.action_out.weight.equal(first.model.action_out.weight)
+
+    assert evorl(*COLLECT, *lockstep, "--policy", serve(tmp_path / "runs/second")).returncode == 0
+    assert Dataset(tmp_path / "new").episode(1).checkpoint == checkpoint_id(
+        tmp_path / "runs/second"
+    )
