@@ -51,7 +51,10 @@ def main(node: RigNode) -> None:
         )
         while not node.should_stop():
             for keyboard in select.select(keyboards, [], [], POLL_S)[0]:
-                if not (typed := os.read(keyboard, 64)):
+                typed = b""
+                with suppress(OSError):
+                    typed = os.read(keyboard, 64)
+                if not typed:  # the terminal was closed
                     return
                 for event in keys_in(typed):
                     buttons.press(event)

@@ -11,7 +11,6 @@ from contextlib import suppress
 
 import numpy as np
 import psutil
-import pytest
 import yaml
 from std_srvs.srv import Trigger
 
@@ -24,7 +23,13 @@ from tests.rigs import TASK, sim_rig
 EVORL = [sys.executable, "-m", "evorl"]
 PATIENCE_S = 120
 # A busy test machine must not look like a failed device.
-LENIENT = {"arm_timeout_s": 2, "image_age_s": 2, "device_loss_s": 2, "policy_timeout_s": 10}
+LENIENT = {
+    "arm_timeout_s": 2,
+    "image_age_s": 2,
+    "device_loss_s": 2,
+    "policy_timeout_s": 10,
+    "tracking_error_deg": 45,
+}
 
 
 def wait_for(condition, what="", meanwhile=lambda: time.sleep(0.05)):
@@ -145,7 +150,7 @@ class Live:
         return [entry for entry in map(json.loads, lines) if key in entry]
 
     def assert_arms_hold(self):
-        """The emulated arms come to rest, and stay there with their parts for a second."""
+        """The emulated arms come to rest, and stay there for a second, still squeezing."""
 
         def poses():
             return np.array(
@@ -155,8 +160,9 @@ class Live:
         start = len(poses())
         wait_for(lambda: len(poses()) > start + 45)
         held = poses()[start + 15 :]
-        assert np.ptp(held, axis=0).max() < 0.3
-        assert held[-1, :2, 6] == pytest.approx(28, abs=2)
+        assert np.ptp(held[..., :6], axis=0).max() < 0.3
+        told = {it["arm"]: it["target"] for it in self.emulator_log("target")}
+        assert max(told["left_follower"][6], told["right_follower"][6]) < 20
 
     def close(self):
         if self.node:

@@ -77,3 +77,12 @@ def test_ros_tools_see_a_run_and_a_neighbour_cannot_move_it(live, server):
     neighbour.destroy_node()
     run.press(Event.QUIT)
     assert run.exit_status() == 0
+
+
+def test_closing_the_terminal_saves_the_take_and_ends_the_run(live):
+    keyboard, terminal = os.openpty()
+    run = live(terminal=terminal).watch()
+    run.start_take()
+    os.close(keyboard)
+    assert run.exit_status() == 0
+    assert [card.outcome for card in run.dataset.episodes()] == ["aborted"]

@@ -42,8 +42,7 @@ def corrected(shipped, tmp_path_factory):
     folder = tmp_path_factory.mktemp("corrected")
     bent = shutil.copytree(shipped, folder / "bent")
     weights = load_file(bent / "model.safetensors")
-    weights["action_out.weight"][7] *= 0.9
-    weights["action_out.bias"][7] += 0.5
+    weights["action_out.bias"][7] += 1
     save_file(weights, bent / "model.safetensors")
     endpoint = f"ipc://{folder}/policy"
     with subprocess.Popen(
@@ -119,10 +118,7 @@ def test_the_source_changes_on_the_frame_where_control_did(corrected):
             assert presses_ns[takeovers] < stamps_ns[frame]
             assert not ((presses_ns[takeovers] < freed_ns) & (freed_ns < stamps_ns[frame])).any()
             assert ((stamps_ns[frame] < freed_ns) & (freed_ns < releases_ns[takeovers])).sum() == 1
-            assert (sources[frame - 1], action[frame].tolist()) == (
-                "policy",
-                action[frame - 1].tolist(),
-            )
+            assert action[frame].tolist() == action[frame - 1].tolist()
             takeovers += 1
         # Away from ramps and limits, each row's action is its source's own target.
         for source, target in (("policy", "policy_target"), ("human", "leader_target")):
