@@ -52,7 +52,8 @@ def scene_xml(scene: Scene, width_px: int, height_px: int) -> str:
         <headlight ambient="0.45 0.45 0.45" diffuse="0.3 0.3 0.3" specular="0 0 0"/>
         <map znear="0.005"/>
       </visual>
-      <default><geom solref="0.006 1" solimp="0.95 0.99 0.001" friction="0.6"/></default>
+      <!-- Softer contacts would let an arm force a light screw past the sleeve's rim. -->
+      <default><geom solref="0.006 1" solimp="0.99 0.999 0.001" friction="0.6"/></default>
       <worldbody>
         <light directional="true" dir="0.2 0.3 -1" diffuse="0.4 0.4 0.4" specular="0 0 0"
                castshadow="false"/>

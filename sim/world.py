@@ -13,7 +13,6 @@ from evorl.sim.poses import Pose, Reach, inverse, quaternion
 from evorl.sim.scene import (
     PART,
     PART_HALF_M,
-    SCREW_RADIUS_M,
     SCREW_TIP_M,
     SLEEVE_MOUTH_M,
     scene_xml,
@@ -90,10 +89,7 @@ class World:
 
     def is_entered(self, pair: int) -> bool:
         depth_m, miss_m = self.fit(pair)
-        return (
-            0.002 < depth_m < SCREW_TIP_M
-            and miss_m < self.scene.clearance_mm / 1000 + SCREW_RADIUS_M
-        )
+        return 0.002 < depth_m < SCREW_TIP_M and miss_m < (self.scene.clearance_mm + 1) / 1000
 
     def next_pair(self) -> int | None:
         """The first pair that is not inserted. None means that the task is done."""
