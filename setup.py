@@ -29,7 +29,7 @@ setup(
         "pyyaml>=6",
         "pyzmq>=25",
         "rich>=13",
-        "typer>=0.15",
+        "typer>=0.16",
     ],
     extras_require={
         "learn": ["safetensors>=0.4", "tokenizers>=0.20", "torch>=2.7"],
