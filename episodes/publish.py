@@ -1,6 +1,8 @@
 """Turning saved journals into episodes. Any step may be cut short and run again."""
 
+import ctypes
 import fcntl
+import gc
 import json
 from collections import defaultdict
 from collections.abc import Iterator
@@ -47,6 +49,13 @@ def publish_all(dataset: Dataset) -> None:
                         f"Cannot publish {path}: {error.strerror}. It is kept for the next run."
                     ) from error
             path.unlink()
+            _release_encoders()
+
+
+def _release_encoders() -> None:
+    """PyAV's sit in reference cycles, and glibc would keep their pages. That adds up over a day."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 class _Publication:

@@ -18,6 +18,7 @@ def main() -> None:
     for number in RIG_STOP_SIGNALS:
         signal.signal(number, lambda *_: os._exit(0))
     parent = os.getppid()
+    os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # its own pool never gives memory back
 
     from evorl.episodes.dataset import Dataset
     from evorl.episodes.publish import publish_all
