@@ -3,6 +3,7 @@
 from evorl.spec.control import EpisodeKind, Outcome
 from evorl.spec.interface import Interface
 from evorl.spec.record import Record
+from evorl.spec.rig import Rig
 
 FORMAT_VERSION = 1
 
@@ -18,6 +19,13 @@ class DatasetCard(Record):
     objects: list[str] = []
     coordination: str | None = None
     precision: str | None = None
+
+    @classmethod
+    def of(cls, rig: Rig, task: str) -> "DatasetCard":
+        sizes_px = {name: (it.width_px, it.height_px) for name, it in rig.cameras.items()}
+        return cls(
+            robot_type=rig.robot_type, interface=rig.interface, image_sizes_px=sizes_px, task=task
+        )
 
 
 class Provenance(Record):

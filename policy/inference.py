@@ -7,7 +7,6 @@ import torch
 
 from evorl.policy.checkpoint import checkpoint_id, load_checkpoint
 from evorl.policy.flow import Guide, RtcMode, overlap_weights, sample
-from evorl.policy.model import Observation
 from evorl.spec.arrays import Image, Vector
 
 
@@ -42,8 +41,7 @@ class Policy:
             weights[0, :, : len(state)] = by_step[:, None]
             actions = self._transforms.encode_actions(prefix[None], states)
             guide = Guide(actions.to(self._device), weights.to(self._device), self._rtc == "exact")
-        on_device = Observation(*(part.to(self._device) for part in observation))
-        chunk = sample(self._model, on_device, noise.to(self._device), guide)
+        chunk = sample(self._model, observation.to(self._device), noise.to(self._device), guide)
         targets: Vector = self._transforms.decode_actions(chunk, states)[0]
         return targets
 

@@ -20,6 +20,9 @@ class Observation(NamedTuple):
     tokens: Tensor  # (batch, prompt tokens)
     token_mask: Tensor  # false for padding
 
+    def to(self, device: torch.device) -> "Observation":
+        return Observation(*(part.to(device) for part in self))
+
 
 class Prefix(NamedTuple):
     layers: list[KeyValue]

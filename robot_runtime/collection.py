@@ -51,16 +51,10 @@ class Collection:
             raise RigError("The scripted operator takes over by pedal, and this rig has none.")
         if policy:
             _check_policy(policy, rig, task)
-        card = DatasetCard(
-            robot_type=rig.robot_type,
-            interface=rig.interface,
-            image_sizes_px={name: (it.width_px, it.height_px) for name, it in rig.cameras.items()},
-            task=task,
-        )
         with ExitStack() as stack:
             if not lockstep:
                 stack.enter_context(_claim_rig(rig))
-            stack.enter_context(claim_for_recording(root, card))
+            stack.enter_context(claim_for_recording(root, DatasetCard.of(rig, task)))
             self.dataset = Dataset(root)
             self._publish_rest()
             self.run = Run(

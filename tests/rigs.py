@@ -20,10 +20,7 @@ def sim_rig(size_px=(320, 240), **sections) -> Rig:
 
 
 def card_for(rig) -> DatasetCard:
-    sizes = {name: (camera.width_px, camera.height_px) for name, camera in rig.cameras.items()}
-    return DatasetCard(
-        robot_type=rig.robot_type, interface=rig.interface, image_sizes_px=sizes, task=TASK
-    )
+    return DatasetCard.of(rig, TASK)
 
 
 def new_run(rig, root, **changes) -> Run:

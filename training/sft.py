@@ -11,7 +11,7 @@ from evorl.policy.checkpoint import Checkpoint
 from evorl.policy.config import ModelConfig
 from evorl.policy.flow import draw_flow_times, flow_loss
 from evorl.policy.inference import best_device
-from evorl.policy.model import Observation, Pi05
+from evorl.policy.model import Pi05
 from evorl.spec.arrays import Image
 from evorl.spec.errors import PolicyError
 from evorl.spec.record import Record
@@ -74,11 +74,7 @@ def train(
         actions = transforms.encode_actions(targets, states)
         noise = torch.randn(actions.shape, generator=generator)
         flow = (actions, torch.from_numpy(valid), noise, draw_flow_times(len(frames), generator))
-        loss = flow_loss(
-            model,
-            Observation(*(part.to(device) for part in observation)),
-            *(part.to(device) for part in flow),
-        )
+        loss = flow_loss(model, observation.to(device), *(part.to(device) for part in flow))
         if not isfinite(value := loss.item()):
             raise PolicyError(
                 f"The loss stopped being a number at step {step}; lower --learning-rate."

@@ -7,12 +7,7 @@ import typer
 from evorl.cli import collect, serve, train
 from evorl.spec.errors import EvorlError
 
-EXTRA_FOR_MODULE = {
-    "torch": "learn",
-    "safetensors": "learn",
-    "tokenizers": "learn",
-    "mujoco": "sim",
-}
+LEARN_MODULES = ("safetensors", "tokenizers", "torch")
 
 app = typer.Typer(
     help="Run a policy on a robot, correct it, record it and train it.",
@@ -31,7 +26,6 @@ def main() -> None:
     except EvorlError as error:
         sys.exit(f"Error: {error}")
     except ModuleNotFoundError as error:
-        if error.name not in EXTRA_FOR_MODULE:
+        if error.name not in LEARN_MODULES:
             raise
-        extra = EXTRA_FOR_MODULE[error.name]
-        sys.exit(f"Error: this needs {error.name}. Install evorl's `{extra}` extra.")
+        sys.exit(f"Error: this needs {error.name}. Install evorl's `learn` extra.")

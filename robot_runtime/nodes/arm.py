@@ -14,7 +14,6 @@ from evorl.spec.tick import NS_PER_S, ArmReading
 CYCLE_HZ = 200
 CYCLES_PER_READING = 2
 REOPEN_AFTER_S = 1.0
-RETRY_S = 0.1
 
 
 def main(node: RigNode) -> None:
@@ -40,17 +39,17 @@ def main(node: RigNode) -> None:
                 return
             node.report(controller.problem)
 
-    while not node.should_stop():
+    def connect() -> None:
         try:
             bus = open_bus(node.run.address(name, rig.arm_ports[name]))
         except DeviceError as error:
             controller.lose_device(str(error))
-            node.report(controller.problem)
-            time.sleep(RETRY_S)
-            continue
+            raise
         timeout_s = rig.control.arm_timeout_s
         with closing(PiperX(bus, is_leader=name.endswith("leader"), timeout_s=timeout_s)) as arm:
             try:
                 drive(arm)
             finally:
                 controller.hold(arm, time.monotonic_ns())
+
+    node.keep_connected(connect)

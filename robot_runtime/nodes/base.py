@@ -12,10 +12,12 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 
 from evorl.robot_runtime.nodes.topics import Report, Topic, Topics, Value
 from evorl.robot_runtime.run import Run
+from evorl.spec.errors import DeviceError
 from evorl.spec.tick import NS_PER_S, Health
 
 HEARTBEAT_NS = NS_PER_S // 5
 DIAGNOSTICS_NS = NS_PER_S
+RETRY_S = 0.1
 
 
 class _Polled(ReentrantCallbackGroup):
@@ -84,6 +86,15 @@ class RigNode(Node):
 
     def spin(self, timeout_s: float) -> None:
         self._spinner.spin_once(timeout_s)
+
+    def keep_connected(self, use_device: Callable[[], None]) -> None:
+        """Open and use a device again and again until told to stop, and report each failure."""
+        while not self.should_stop():
+            try:
+                use_device()
+            except DeviceError as error:
+                self.report(str(error))
+                time.sleep(RETRY_S)
 
     def report(self, problem: str, figures: Callable[[], dict[str, Any]] = dict) -> None:
         """Call on every cycle. A change goes out at once, and otherwise a heartbeat."""

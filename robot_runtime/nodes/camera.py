@@ -1,14 +1,10 @@
 """One camera. Its JPEGs go out as they came."""
 
-import time
 from contextlib import closing
 
 from evorl.drivers.cameras import FrameSource, SimCamera, VideoCamera
 from evorl.robot_runtime.nodes.base import RigNode
-from evorl.spec.errors import DeviceError
 from evorl.spec.rig import SIM
-
-RETRY_S = 0.1
 
 
 def main(node: RigNode) -> None:
@@ -23,14 +19,12 @@ def main(node: RigNode) -> None:
             return SimCamera(node.run.sockets / name)
         return VideoCamera(camera, node.rig.fps)
 
-    while not node.should_stop():
-        try:
-            with closing(open_source()) as source:
-                while not node.should_stop():
-                    shot = source.read()
-                    send_image(shot)  # first, so that no tick names an image that was never sent
-                    send_stamp(shot.stamp_ns)
-                    node.report("")
-        except DeviceError as error:
-            node.report(str(error))
-            time.sleep(RETRY_S)
+    def stream() -> None:
+        with closing(open_source()) as source:
+            while not node.should_stop():
+                shot = source.read()
+                send_image(shot)  # first, so that no tick names an image that was never sent
+                send_stamp(shot.stamp_ns)
+                node.report("")
+
+    node.keep_connected(stream)

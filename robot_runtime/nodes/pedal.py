@@ -7,10 +7,7 @@ from pathlib import Path
 from evorl.drivers.pedal import RELEASE_SETTLE_S, FootSwitch
 from evorl.robot_runtime.monitor import PEDAL
 from evorl.robot_runtime.nodes.base import RigNode
-from evorl.spec.errors import DeviceError
 from evorl.spec.tick import PedalReading
-
-RETRY_S = 0.1
 
 
 def main(node: RigNode) -> None:
@@ -18,14 +15,13 @@ def main(node: RigNode) -> None:
     assert pedal is not None
     node.show_parameters(pedal.model_dump())
     send = node.sender(node.topics.pedal)
-    while not node.should_stop():
-        try:
-            device = Path(node.run.address(PEDAL, pedal.device))
-            with closing(FootSwitch(device, pedal.key_code)) as switch:
-                while not node.should_stop():
-                    pressed = switch.wait(RELEASE_SETTLE_S)
-                    send(PedalReading(stamp_ns=time.monotonic_ns(), pressed=pressed))
-                    node.report("")
-        except DeviceError as error:
-            node.report(str(error))
-            time.sleep(RETRY_S)
+    device = Path(node.run.address(PEDAL, pedal.device))
+
+    def watch() -> None:
+        with closing(FootSwitch(device, pedal.key_code)) as switch:
+            while not node.should_stop():
+                pressed = switch.wait(RELEASE_SETTLE_S)
+                send(PedalReading(stamp_ns=time.monotonic_ns(), pressed=pressed))
+                node.report("")
+
+    node.keep_connected(watch)
