@@ -4,6 +4,8 @@ import json
 import time
 from pathlib import Path
 
+import mujoco
+
 from evorl.drivers.cameras import CAPTURE_STAMP
 from evorl.sim.renderer import Renderer
 from evorl.sim.scene import simulated_cameras
@@ -50,6 +52,9 @@ class LiveRig:
     def capture(self, now_ns: int) -> None:
         for port in (*self._arms.values(), *self._cameras.values()):
             port.accept()
+        # A physics step leaves the shapes where they were before it, and the stamp is after it.
+        mujoco.mj_kinematics(self.world.model, self.world.data)
+        mujoco.mj_camlight(self.world.model, self.world.data)
         for name, port in self._cameras.items():
             if self._renderer and port.is_connected:
                 port.send(CAPTURE_STAMP.pack(now_ns) + encode_jpeg(self._renderer.render(name)))
