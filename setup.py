@@ -29,10 +29,12 @@ setup(
         "pyyaml>=6",
         "pyzmq>=25",
         "rich>=13",
+        "rustypot>=1.13.1,<2",
         "typer>=0.16",
     ],
     extras_require={
         "learn": ["safetensors>=0.4", "tokenizers>=0.20", "torch>=2.7"],
+        "realsense": ["pyrealsense2>=2.55"],
         "sim": ["mujoco>=3.3"],
         "ros": [
             "ros-diagnostic-msgs",
@@ -41,7 +43,7 @@ setup(
             "ros-std-msgs",
             "ros-std-srvs",
         ],
-        "lerobot": ["lerobot[dataset,pi]>=0.7,<0.8"],
+        "lerobot": ["lerobot[dataset,feetech,pi]>=0.7,<0.8"],
         "dev": [
             "hypothesis",
             "import-linter",

@@ -28,11 +28,11 @@ from evorl.cli.serve import find_checkpoint
 from evorl.drivers.pedal import EV_KEY, INPUT_EVENT
 from evorl.episodes.dataset import Dataset
 from evorl.robot_runtime.flight_log import read_flight_log
-from evorl.robot_runtime.lifetime import claim_real_time
 from evorl.robot_runtime.nodes.base import RigNode
 from evorl.robot_runtime.processes import environment
 from evorl.robot_runtime.run import Run
 from evorl.spec.control import ControlSource, Mode
+from evorl.spec.lifetime import claim_real_time
 from evorl.spec.rig_file import load_rig
 
 

@@ -1,1 +1,1 @@
-"""What must hold of a rig before its arms move."""
+"""Finding a rig's devices, calibrating them, checking them, and putting the arms to rest."""

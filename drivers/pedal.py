@@ -1,4 +1,4 @@
-"""A USB foot switch, read from its Linux input device, so that it needs no display."""
+"""USB foot switches, read from their Linux input devices, so that they need no display."""
 
 import fcntl
 import os
@@ -6,6 +6,7 @@ import select
 import stat
 import struct
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from evorl.spec.errors import DeviceError
@@ -36,47 +37,76 @@ class Debouncer:
         return self._pressed
 
 
-class FootSwitch:
-    def __init__(self, device: Path, key_code: int) -> None:
-        self._device = device
-        self._key_code = key_code
-        self._debouncer = Debouncer()
+class InputDevice:
+    """With `grab`, nothing else gets its keys, so that it does not type into the terminal."""
+
+    def __init__(self, path: Path, *, grab: bool) -> None:
+        self._path = path
+        self.keys_down_at_first = 0  # one bit for each key code
         try:
-            self._fd = os.open(device, os.O_RDONLY | os.O_NONBLOCK)
+            self._fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         except PermissionError as error:
-            raise DeviceError(f"no permission to read {device}; join the `input` group") from error
+            raise DeviceError(
+                f"no permission to read {path}; install the udev rules of `evorl setup`"
+            ) from error
         except OSError as error:
-            raise DeviceError(f"{device} is not plugged in") from error
-        if stat.S_ISCHR(os.fstat(self._fd).st_mode):
+            raise DeviceError(f"{path} is not plugged in") from error
+        if grab and stat.S_ISCHR(os.fstat(self._fd).st_mode):
             try:
-                fcntl.ioctl(self._fd, EVIOCGRAB, 1)  # or it would type into the terminal
-                keys_down = int.from_bytes(fcntl.ioctl(self._fd, EVIOCGKEY, bytes(96)), "little")
-                self._debouncer.feed(bool(keys_down >> key_code & 1), time.monotonic())
+                fcntl.ioctl(self._fd, EVIOCGRAB, 1)
+                bitmap = fcntl.ioctl(self._fd, EVIOCGKEY, bytes(96))
+                self.keys_down_at_first = int.from_bytes(bitmap, "little")
             except OSError as error:
                 self.close()
-                raise DeviceError(
-                    f"cannot take {device} for ourselves: {error.strerror}"
-                ) from error
+                raise DeviceError(f"cannot take {path} for ourselves: {error.strerror}") from error
 
-    def wait(self, timeout_s: float) -> bool:
-        """Whether the pedal is down, as soon as it moves or when the time is up."""
-        select.select([self._fd], [], [], timeout_s)
-        now_s = time.monotonic()
-        for _, _, kind, code, value in INPUT_EVENT.iter_unpack(self._read()):
-            if kind == EV_KEY and code == self._key_code:
-                self._debouncer.feed(value != 0, now_s)  # 2 is auto-repeat: still down
-        return self._debouncer.is_pressed(now_s)
+    def fileno(self) -> int:
+        return self._fd
+
+    def key_events(self) -> list[tuple[int, bool]]:
+        """Each key event since the last call: its code, and whether the key is down."""
+        try:
+            data = os.read(self._fd, 64 * INPUT_EVENT.size)
+        except BlockingIOError:
+            return []
+        except OSError:
+            data = b""
+        if not data:
+            raise DeviceError(f"{self._path} was unplugged")
+        events = INPUT_EVENT.iter_unpack(data)
+        # A value of 2 is auto-repeat: still down.
+        return [(code, value != 0) for _, _, kind, code, value in events if kind == EV_KEY]
 
     def close(self) -> None:
         os.close(self._fd)
 
-    def _read(self) -> bytes:
+
+class FootSwitches:
+    """Each is a device and a key code. Several may share a device."""
+
+    def __init__(self, switches: Sequence[tuple[Path, int]]) -> None:
+        self._debouncers = {switch: Debouncer() for switch in switches}
+        self._devices: dict[Path, InputDevice] = {}
         try:
-            data = os.read(self._fd, 64 * INPUT_EVENT.size)
-        except BlockingIOError:
-            return b""
-        except OSError:
-            data = b""
-        if not data:
-            raise DeviceError(f"{self._device} was unplugged")
-        return data
+            for (path, key_code), debouncer in self._debouncers.items():
+                if path not in self._devices:
+                    self._devices[path] = InputDevice(path, grab=True)
+                if self._devices[path].keys_down_at_first >> key_code & 1:
+                    debouncer.feed(True, time.monotonic())
+        except DeviceError:
+            self.close()
+            raise
+
+    def wait(self, timeout_s: float) -> list[bool]:
+        """Which pedals are down, as soon as one moves or when the time is up."""
+        select.select(self._devices.values(), [], [], timeout_s)
+        now_s = time.monotonic()
+        for path, device in self._devices.items():
+            for key_code, is_down in device.key_events():
+                if debouncer := self._debouncers.get((path, key_code)):
+                    debouncer.feed(is_down, now_s)
+        return [debouncer.is_pressed(now_s) for debouncer in self._debouncers.values()]
+
+    def close(self) -> None:
+        for device in self._devices.values():
+            device.close()

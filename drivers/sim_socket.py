@@ -3,7 +3,7 @@
 import socket
 from pathlib import Path
 
-from evorl.spec.errors import DeviceError
+from evorl.spec.errors import LinkError
 
 
 def connect_unix(path: Path) -> socket.socket:
@@ -12,8 +12,10 @@ def connect_unix(path: Path) -> socket.socket:
     # Each packet is charged far more than its size, and the default holds only 0.2 s of frames.
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)
     try:
-        connection.connect(str(path))
+        connection.connect(str(path.resolve()))  # a link may be too long for an address
     except OSError as error:
         connection.close()
-        raise DeviceError("the simulator is not running") from error
+        raise LinkError(
+            "the emulated device is unplugged, or its emulator is not running"
+        ) from error
     return connection

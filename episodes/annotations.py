@@ -35,6 +35,7 @@ class Provenance(Record):
     recorded_at: str
     instruction: str
     has_policy: bool
+    shadow: bool = False  # a policy was asked, and its targets stored, but it moved nothing
     operator: str  # `person` or `scripted`
     rig: str
     calibration_fingerprint: str

@@ -15,9 +15,10 @@ from mcap.stream_reader import StreamReader
 from mcap.writer import MCAP0_MAGIC, IndexType, Writer
 
 from evorl.episodes.annotations import Provenance
-from evorl.episodes.layout import install, try_lock
+from evorl.episodes.layout import try_lock
 from evorl.spec.control import ControlSource
 from evorl.spec.errors import DatasetError
+from evorl.spec.files import install
 from evorl.spec.record import Record
 from evorl.spec.tick import Ending
 

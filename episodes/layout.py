@@ -1,10 +1,11 @@
 """Where each file of a dataset lies, and how one is put there for good."""
 
 import fcntl
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
+
+from evorl.spec.files import install
 
 EPISODES_PER_CHUNK = 1000
 _NUMBERED = "chunk-{chunk_index:03d}/file-{file_index:03d}"
@@ -73,24 +74,6 @@ class Layout:
     def _numbered(self, template: str, episode: int, **more: str) -> Path:
         chunk, file = divmod(episode, EPISODES_PER_CHUNK)
         return self.root / template.format(chunk_index=chunk, file_index=file, **more)
-
-
-def install(staged: Path, path: Path) -> None:
-    """Move a finished file into place, whole or not at all."""
-    new_folders = [folder for folder in path.parents if not folder.exists()]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    sync(staged)
-    staged.replace(path)
-    for entry in (path, *new_folders):
-        sync(entry.parent)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def try_lock(file: IO[Any]) -> bool:

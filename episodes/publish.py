@@ -19,10 +19,11 @@ from evorl.episodes.annotations import EpisodeCard, Provenance
 from evorl.episodes.columns import Columns, count_takeovers, features, row_values, to_table
 from evorl.episodes.dataset import Dataset
 from evorl.episodes.journal import CameraFrame, DamagedJournalError, Entry, Row, read_journal
-from evorl.episodes.layout import install, try_lock, video_key
+from evorl.episodes.layout import try_lock, video_key
 from evorl.episodes.video import VideoWriter
 from evorl.spec.control import ControlSource, EpisodeKind, Outcome
 from evorl.spec.errors import DatasetError
+from evorl.spec.files import install
 from evorl.spec.tick import Ending
 
 RECOVERED = Ending(take=0, frames=0, outcome=Outcome.ABORTED, reason="the recorder stopped")

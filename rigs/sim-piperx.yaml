@@ -9,8 +9,8 @@ arms:
 
 cameras:
   camera_top: {source: sim, width_px: 320, height_px: 240}
-  camera_wrist_left: {source: sim, width_px: 320, height_px: 240}
-  camera_wrist_right: {source: sim, width_px: 320, height_px: 240}
+  camera_wrist_left: {source: sim, width_px: 320, height_px: 240, mount: wrist}
+  camera_wrist_right: {source: sim, width_px: 320, height_px: 240, mount: wrist}
 
 pedal:
   device: sim

@@ -8,13 +8,13 @@ from evorl.robot_runtime.episode_flow import EpisodeFlow
 from evorl.robot_runtime.monitor import RECORDER, Monitor, Problems
 from evorl.robot_runtime.motion import Motion
 from evorl.robot_runtime.scheduler import ChunkScheduler
+from evorl.robot_runtime.shadow import Shadow
 from evorl.robot_runtime.takeover import TakeoverSwitch
 from evorl.spec.arrays import Vector
+from evorl.spec.calibration import Calibration
 from evorl.spec.control import ControlSource, Event, Mode, Outcome
-from evorl.spec.rig import ROLES, SIDES, Rig
+from evorl.spec.rig import ROLES, Rig
 from evorl.spec.tick import NS_PER_S, ChunkRequest, Inputs, Tick
-
-ALIGNED_DEG = 3.0
 
 # The way into each mode that must not begin abruptly. Any other mode begins at once.
 APPROACH = {Mode.HUMAN: Mode.ALIGNING, Mode.POLICY: Mode.HANDBACK}
@@ -22,19 +22,31 @@ OUTCOMES = {Event.SUCCESS: Outcome.SUCCESS, Event.FAILURE: Outcome.FAILURE, Even
 
 
 class Arbiter:
-    def __init__(self, rig: Rig, *, has_policy: bool, takes_wanted: int | None = None) -> None:
-        self._rig, self._control = rig, rig.control
+    """`has_policy` is for a policy that drives, and `has_shadow` for one that is only asked."""
+
+    def __init__(
+        self,
+        rig: Rig,
+        calibration: Calibration,
+        *,
+        has_policy: bool,
+        has_shadow: bool = False,
+        takes_wanted: int | None = None,
+    ) -> None:
+        self._rig, self._control, self._calibration = rig, rig.control, calibration
+        self._home = calibration.home(rig)
         self._joint_count = len(rig.joints)
         self._has_policy = has_policy
-        self._monitor = Monitor(rig, has_policy=has_policy)
-        self._switch = TakeoverSwitch(rig.pedal)
+        self._monitor = Monitor(rig, has_policy=has_policy or has_shadow)
+        self._switch = TakeoverSwitch(rig, has_policy=has_policy)
+        self._shadow = Shadow(rig) if has_shadow else None
         self._scheduler = ChunkScheduler(rig.control.replan_steps)
         self._flow = EpisodeFlow(round(rig.control.episode_limit_s * rig.fps), takes_wanted)
         self._motion: Motion | None = None
         self._problems = Problems(controls="the rig is starting")
         self._mode, self._mode_since_ns, self._epoch = Mode.PAUSED, 0, 0
-        self._paused, self._quit = True, False
-        self._fault = ""
+        self._paused, self._homing, self._quit = True, False, False
+        self._fault = self._pedal_refusal = ""
         self._index, self._now_ns, self._ended_ns = -1, 0, 0
 
     @property
@@ -50,11 +62,13 @@ class Arbiter:
             return "the run is over"
         if event is Event.RESUME:
             return problems.motion or (problems.policy if recording and not self._paused else "")
-        if event is Event.START:
+        if event in (Event.START, Event.HOME):
             if recording:
                 return "an episode is already being recorded"
             if self._fault:
                 return f"resume first, after this fault: {self._fault}"
+            if event is Event.HOME:
+                return problems.motion if self._home else "no home is taught; run `evorl calibrate`"
             return problems.any or problems.scene
         if not recording:
             return "no episode is being recorded"
@@ -69,14 +83,12 @@ class Arbiter:
     def step(self, inputs: Inputs) -> tuple[Tick, ChunkRequest | None]:
         stalled_s = (inputs.now_ns - self._now_ns) / NS_PER_S
         self._index, self._now_ns = self._index + 1, inputs.now_ns
-        self._switch.read_pedal(inputs.pedal, may_toggle=not self.refusal(Event.TAKEOVER))
+        may_toggle = not self.refusal(Event.TAKEOVER)
+        by_pedal = self._switch.read_pedals(inputs.pedal, may_toggle=may_toggle)
         self._problems = self._monitor.check(inputs, self._switch.pedal_seen_ns)
         self._measure(inputs)
         self._confirm_saved(inputs)
-        # A pause outranks whatever else arrived with it.
-        for event in sorted(inputs.events, key=lambda event: event is Event.PAUSE):
-            if not self.refusal(event):
-                self._obey(event)
+        self._take_events(inputs.events, by_pedal)
         self._watch_rig(stalled_s)
         self._watch_policy(inputs)
         self._change_mode()
@@ -87,11 +99,14 @@ class Arbiter:
             unknown = [nan] * len(self._rig.arm_joints)
             return unknown if self._problems.by_arm[arm] else inputs.arms[arm].position
 
-        poses = [np.concatenate([position(f"{side}_{role}") for side in SIDES]) for role in ROLES]
+        poses = [
+            np.concatenate([position(f"{side}_{role}") for side in self._rig.sides])
+            for role in ROLES
+        ]
         if self._motion:
             self._motion.measure(*poses)
         elif not self._problems.arms:
-            self._motion = Motion(self._rig, *poses)
+            self._motion = Motion(self._rig, self._calibration, *poses)
 
     def _confirm_saved(self, inputs: Inputs) -> None:
         """A take counts once the recorder has been heard from, well, after its end."""
@@ -103,7 +118,21 @@ class Arbiter:
         elif inputs.health[RECORDER].stamp_ns > self._ended_ns:
             self._flow.confirm(saved=True)
 
+    def _take_events(self, events: list[Event], by_pedal: list[Event]) -> None:
+        """One pedal gets a stopped rig going: its `start` resumes first."""
+        is_stopped = self._paused or self._fault
+        by_pedal = [Event.RESUME if it is Event.START and is_stopped else it for it in by_pedal]
+        self._pedal_refusal = ""
+        self._paused |= self._homing and self._switch.was_pressed
+        # A pause outranks whatever else arrived with it.
+        for event in sorted([*events, *by_pedal], key=lambda event: event is Event.PAUSE):
+            if not (refusal := self.refusal(event)):
+                self._obey(event)
+            elif event in by_pedal:
+                self._pedal_refusal = f"Refused ({event}): {refusal}."
+
     def _obey(self, event: Event) -> None:
+        self._homing = event is Event.HOME
         if event is Event.TAKEOVER:
             self._switch.press_key(self._now_ns)
         elif event is Event.PAUSE:
@@ -113,6 +142,8 @@ class Arbiter:
         elif event is Event.START:
             self._paused = False
             self._flow.start()
+        elif event is Event.HOME:
+            self._paused = False
         elif event is Event.QUIT:
             self._quit = True
             self._end_take(Outcome.ABORTED, reason="the run was stopped")
@@ -176,8 +207,12 @@ class Arbiter:
     def _wanted_mode(self) -> Mode:
         if self._paused or self._quit or self._flow.has_enough:
             return Mode.PAUSED
+        if self._homing:
+            return Mode.HOMING
         if self._switch.is_on or not (self._has_policy and self._flow.recording):
             return Mode.HUMAN
+        if self._switch.is_undecided:
+            return Mode.ALIGNING
         return Mode.STOPPED if self._fault else Mode.POLICY
 
     def _change_mode(self) -> None:
@@ -194,7 +229,9 @@ class Arbiter:
         if just_begun:
             self._enter(APPROACH[wanted])
         if wanted is Mode.HUMAN:
-            allowed_deg = self._control.takeover_offset_deg if just_begun else ALIGNED_DEG
+            allowed_deg = (
+                self._control.takeover_offset_deg if just_begun else self._rig.embodiment.slack_deg
+            )
             if motion.leader_gap_deg <= allowed_deg:
                 motion.free_leaders()
                 self._enter(Mode.HUMAN)
@@ -235,8 +272,14 @@ class Arbiter:
         elif motion and mode is Mode.HUMAN:
             source = ControlSource.HUMAN
             motion.follow_leaders()
+        elif motion and mode is Mode.HOMING:
+            # It ends paused, since no hand may be on a leader that would go slack.
+            has_arrived = motion.go_towards(np.array(self._home))
+            self._paused |= has_arrived and motion.leader_gap_deg <= self._rig.embodiment.slack_deg
         elif motion:
             motion.hold(bring_leaders=mode not in (Mode.PAUSED, Mode.STOPPED))
+        if self._shadow and motion:
+            request, policy_target = self._ask_shadow(self._shadow, motion.state, inputs)
         tick = Tick(
             index=self._index,
             stamp_ns=self._now_ns,
@@ -253,8 +296,19 @@ class Arbiter:
             last_ending=self._flow.last_ending,
             fault=self._fault,
             waiting_for=self._problems.any,
+            refusal=self._pedal_refusal,
         )
         return tick, request
+
+    def _ask_shadow(
+        self, shadow: Shadow, state: Vector, inputs: Inputs
+    ) -> tuple[ChunkRequest | None, list[float] | None]:
+        starts = self._flow.recording and not self._flow.frames
+        if starts or self._problems.old_image or self._mode is not Mode.HUMAN:
+            shadow.rest()
+        elif self._flow.recording:
+            return shadow.step(inputs, state.tolist(), self._epoch, self._flow)
+        return None, None
 
 
 def _listed(vector: Vector | None) -> list[float] | None:

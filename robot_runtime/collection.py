@@ -1,7 +1,6 @@
 """What comes before and after a collection run, whoever starts its processes."""
 
 import secrets
-import socket
 import tempfile
 import time
 from contextlib import ExitStack, closing
@@ -9,7 +8,11 @@ from datetime import datetime, timezone
 from importlib.util import find_spec
 from pathlib import Path
 
-from evorl.calibration.preflight import check_rig
+from evorl.calibration.claim import claim_rig
+from evorl.calibration.doctor import preflight
+from evorl.calibration.findings import Level
+from evorl.calibration.handling import naming
+from evorl.drivers.devices import Devices
 from evorl.episodes.annotations import DatasetCard
 from evorl.episodes.dataset import Dataset, claim_for_recording
 from evorl.episodes.publish import publish_all
@@ -18,7 +21,8 @@ from evorl.policy_server.client import Link, NoAnswerError, PolicyClient
 from evorl.policy_server.protocol import MAX_TASK_CHARACTERS
 from evorl.robot_runtime.run import Run
 from evorl.robot_runtime.say import say
-from evorl.sim.scene import simulated_cameras
+from evorl.sim.requirement import require_simulator
+from evorl.spec.calibration import Calibration
 from evorl.spec.errors import EvorlError, PolicyError, RigError
 from evorl.spec.rig import Rig
 
@@ -35,6 +39,7 @@ class Collection:
         task: str,
         policy: str | None = None,
         *,
+        shadow: bool = False,
         scripted_operator: bool = False,
         episodes: int | None = None,
         seed: int = 0,
@@ -45,24 +50,33 @@ class Collection:
             raise EvorlError(
                 f"The task must say what to do, in 1 to {MAX_TASK_CHARACTERS} characters."
             )
-        check_rig(rig)
-        _check_installed(rig, needs_ros=not lockstep)
-        if scripted_operator and policy and not rig.pedal:
+        if not (lockstep or find_spec("rclpy")):
+            raise EvorlError(
+                "ROS 2 was not found. Source its setup.bash, or install evorl's `ros` extra."
+            )
+        if shadow and not policy:
+            raise EvorlError("Shadow mode needs a policy server's endpoint.")
+        if scripted_operator and not rig.is_simulated:
+            raise RigError("The scripted operator works only on a simulated rig.")
+        if scripted_operator and policy and not shadow and not rig.pedal:
             raise RigError("The scripted operator takes over by pedal, and this rig has none.")
         if policy:
             _check_policy(policy, rig, task)
         with ExitStack() as stack:
             if not lockstep:
-                stack.enter_context(_claim_rig(rig))
+                stack.enter_context(claim_rig(rig))
+            calibration = _check_rig(rig)
             stack.enter_context(claim_for_recording(root, DatasetCard.of(rig, task)))
             self.dataset = Dataset(root)
             self._publish_rest()
             self.run = Run(
                 id=f"{datetime.now(timezone.utc):%Y%m%dT%H%M%S}-{secrets.token_hex(2)}",
                 rig=rig,
+                calibration=calibration,
                 dataset=root,
                 task=task,
                 policy=policy,
+                shadow=shadow,
                 scripted_operator=scripted_operator,
                 episodes=episodes,
                 # A resumed dataset goes on to new scenes.
@@ -86,15 +100,21 @@ class Collection:
             publish_all(self.dataset)
 
 
-def _check_installed(rig: Rig, *, needs_ros: bool) -> None:
-    if needs_ros and not find_spec("rclpy"):
-        raise EvorlError(
-            "ROS 2 was not found. Source its setup.bash, or install evorl's `ros` extra."
-        )
-    if rig.is_simulated:
-        if not find_spec("mujoco"):
-            raise EvorlError("A simulated rig needs MuJoCo. Install evorl's `sim` extra.")
-        simulated_cameras(rig)
+def _check_rig(rig: Rig) -> Calibration:
+    """Before any motor comes on. A simulator is not running yet, and starts out sound."""
+    if not rig.is_simulated:
+        survey = preflight(rig)
+        for finding in survey.findings:
+            if finding.level is Level.WARNING:
+                say(str(finding))
+        return survey.calibration
+    require_simulator()
+    from evorl.sim.robots import simulated_calibration, simulated_cameras
+
+    for name in rig.cameras.keys() - simulated_cameras(rig):
+        with naming(name), closing(Devices(rig).camera(name)) as camera:
+            camera.read()
+    return simulated_calibration(rig)
 
 
 def _check_policy(endpoint: str, rig: Rig, task: str) -> None:
@@ -103,14 +123,3 @@ def _check_policy(endpoint: str, rig: Rig, task: str) -> None:
             PolicyClient(link, rig.interface, task, SERVER_WAIT_S).bind(None)
         except NoAnswerError as error:
             raise PolicyError(f"{error}. Start one with: evorl serve CHECKPOINT") from error
-
-
-def _claim_rig(rig: Rig) -> socket.socket:
-    """An abstract socket is a lock across the whole host that cannot outlive its process."""
-    lock = socket.socket(socket.AF_UNIX)
-    try:
-        lock.bind(f"\0evorl{rig.namespace}")
-    except OSError as error:
-        lock.close()
-        raise RigError(f"Rig {rig.name} is already running on this machine.") from error
-    return lock

@@ -9,7 +9,7 @@ class EpisodeFlow:
         self._limit_frames = limit_frames
         self._takes_wanted = takes_wanted
         self._takes_kept = 0
-        self._frames = 0
+        self.frames = 0
         self.unconfirmed = 0  # takes that count as kept, unless the recorder turns out to be dead
         self.recording = False
         self.checkpoint: str | None = None
@@ -26,20 +26,20 @@ class EpisodeFlow:
 
     @property
     def out_of_time(self) -> bool:
-        return self.recording and self._frames >= self._limit_frames
+        return self.recording and self.frames >= self._limit_frames
 
     def start(self) -> None:
-        self.recording, self._frames, self.checkpoint = True, 0, None
+        self.recording, self.frames, self.checkpoint = True, 0, None
 
     def end(self, outcome: Outcome | None, *, discarded: bool = False, reason: str = "") -> None:
         if not self.recording:
             return
         self.recording = False
-        if self._frames:
+        if self.frames:
             self.unconfirmed += not discarded and outcome is not Outcome.ABORTED
             self.last_ending = Ending(
                 take=self._number,
-                frames=self._frames,
+                frames=self.frames,
                 outcome=outcome,
                 discarded=discarded,
                 reason=reason,
@@ -52,8 +52,8 @@ class EpisodeFlow:
     def next_frame(self) -> Take | None:
         if not self.recording:
             return None
-        self._frames += 1
-        return Take(number=self._number, frame=self._frames - 1, checkpoint=self.checkpoint)
+        self.frames += 1
+        return Take(number=self._number, frame=self.frames - 1, checkpoint=self.checkpoint)
 
     @property
     def _number(self) -> int:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 
-from evorl.robot_runtime.arbiter import Arbiter
 from evorl.robot_runtime.run import Run
 from evorl.spec.record import Record
 from evorl.spec.tick import Inputs, Tick
@@ -58,6 +57,6 @@ def read_flight_log(folder: Path) -> Iterator[Entry]:
 def replay(folder: Path) -> Iterator[tuple[Tick, Tick]]:
     """Each tick of the run logged in this folder: as it was, and as a new arbiter makes it."""
     run = Run.model_validate_json((folder / "run.json").read_bytes())
-    arbiter = Arbiter(run.rig, has_policy=run.policy is not None, takes_wanted=run.episodes)
+    arbiter = run.new_arbiter()
     for entry in read_flight_log(folder):
         yield entry.tick, arbiter.step(entry.inputs)[0]

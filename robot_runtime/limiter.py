@@ -4,18 +4,14 @@ import numpy as np
 
 from evorl.spec.arrays import Vector
 from evorl.spec.embodiment import Joints
-from evorl.spec.rig import Control
-
-HOLD_SLACK_DEG = 3.0
+from evorl.spec.rig import Rig
 
 
 class Limiter:
-    def __init__(self, joints: Joints, control: Control) -> None:
+    def __init__(self, joints: Joints, rig: Rig) -> None:
         self._joints = joints
-        self.speed_per_s: Vector = np.where(
-            joints.is_gripper, control.gripper_speed_mm_s, control.joint_speed_deg_s
-        )
-        self._slack = np.where(joints.is_gripper, np.inf, HOLD_SLACK_DEG)
+        self.speed_per_s: Vector = np.array(rig.control.speed_limits(joints))
+        self._slack = np.where(joints.is_gripper, np.inf, rig.embodiment.slack_deg)
 
     def within_range(self, previous: Vector, target: Vector) -> Vector:
         """A joint found outside its range may stay there, but go no further out."""
@@ -38,9 +34,3 @@ class Limiter:
     def restart_target(self, command: Vector, measured: Vector) -> Vector:
         """Where to carry on from after a pause, in which an arm may have been moved."""
         return np.where(np.abs(command - measured) > self._slack, measured, command)
-
-    def worst_gap(self, a: Vector, b: Vector) -> tuple[str, float]:
-        """The joint in which two poses differ most, and by how many degrees. Not grippers."""
-        gaps = np.where(self._joints.is_gripper, 0.0, np.abs(a - b))
-        worst = int(gaps.argmax())
-        return self._joints.names[worst].removesuffix(".pos"), float(gaps[worst])

@@ -5,25 +5,25 @@ The drivers, arm controllers, arbiter and recorder are the ones that the nodes r
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
-from evorl.drivers.piperx.driver import PiperX
 from evorl.episodes.dataset import Dataset
 from evorl.episodes.publish import publish_all
 from evorl.policy_server.client import Link, PolicyClient
-from evorl.robot_runtime.arbiter import Arbiter
 from evorl.robot_runtime.arm_controller import ArmController
-from evorl.robot_runtime.lifetime import StopFlag
 from evorl.robot_runtime.monitor import POLICY_CLIENT, RECORDER, TERMINAL
 from evorl.robot_runtime.recorder import Recorder
 from evorl.robot_runtime.run import Run
 from evorl.robot_runtime.say import say_saved
+from evorl.sim.direct import DirectWiring
 from evorl.sim.operator import ScriptedOperator
 from evorl.sim.renderer import Renderer
-from evorl.sim.wiring import DirectBus
-from evorl.sim.world import World
+from evorl.sim.robots import new_world
+from evorl.spec.calibration import Calibration
 from evorl.spec.control import Event
+from evorl.spec.errors import LinkError
 from evorl.spec.images import encode_jpeg
+from evorl.spec.lifetime import StopFlag
 from evorl.spec.rig import Rig
 from evorl.spec.tick import (
     NS_PER_S,
@@ -45,30 +45,26 @@ SERVER_TIMEOUT_S = 120.0  # simulated time stands still meanwhile
 
 
 class SimulatedArms:
-    """The world, and the four drivers and controllers on it, on a clock of their own."""
+    """The world, and the drivers and controllers on it, on a clock of their own."""
 
-    def __init__(self, rig: Rig, seed: int) -> None:
-        self.world = World(rig, seed)
+    def __init__(self, rig: Rig, calibration: Calibration, seed: int) -> None:
+        self.world = new_world(rig, seed)
+        self.wiring = DirectWiring(self.world)
         self.now_ns = NS_PER_S
         self._cycle_ns = NS_PER_S // (rig.fps * CYCLES_PER_TICK)
-        self._buses = {name: DirectBus(arm) for name, arm in self.world.arms.items()}
-        timeout_s = rig.control.arm_timeout_s
-        self._drivers = {
-            name: PiperX(bus, is_leader=name.endswith("leader"), timeout_s=timeout_s)
-            for name, bus in self._buses.items()
+        self.drivers = {
+            it: self.wiring.arm(it, calibration, may_float=True) for it in rig.arm_ports
         }
-        self.controllers = {name: ArmController(rig, name) for name in self._buses}
-        self.unplugged: set[str] = set()
+        self.controllers = {name: ArmController(rig, name, calibration) for name in rig.arm_ports}
 
     def advance(self, tick: Tick | None) -> None:
         """Deliver a tick to the arms, and let one tick's time pass."""
         for cycle in range(CYCLES_PER_TICK):
+            ticks = [tick] if tick and cycle == 0 else []
             for name, controller in self.controllers.items():
-                if name not in self.unplugged:
-                    self._buses[name].send_feedback(self.now_ns / NS_PER_S)
-                ticks = [tick] if tick and cycle == 0 else []
-                controller.cycle(self._drivers[name], ticks, self.now_ns)
-            self.world.advance(self._cycle_ns / NS_PER_S)
+                with suppress(LinkError):  # these wires need no opening again
+                    controller.cycle(self.drivers[name], ticks, self.now_ns)
+            self.wiring.advance(self._cycle_ns / NS_PER_S)
             self.now_ns += self._cycle_ns
 
     def readings(self) -> dict[str, ArmReading]:
@@ -78,12 +74,16 @@ class SimulatedArms:
             if controller.position is not None
         }
 
-    def problems(self) -> dict[str, str]:
-        return {name: controller.problem for name, controller in self.controllers.items()}
+    def health(self) -> dict[str, Health]:
+        return {
+            name: Health(stamp_ns=self.now_ns, problem=it.problem, is_mild=it.is_blocked)
+            for name, it in self.controllers.items()
+        }
 
     def close(self) -> None:
-        for driver in self._drivers.values():
+        for driver in self.drivers.values():
             driver.close()
+        self.wiring.close()
 
 
 def run_lockstep(
@@ -95,34 +95,28 @@ def run_lockstep(
     should_stop: Callable[[], bool] = lambda: False,
 ) -> None:
     """Let the scripted operator record `run.episodes` episodes."""
-    rig = run.rig
-    arbiter = Arbiter(rig, has_policy=policy is not None, takes_wanted=run.episodes)
+    rig, arbiter = run.rig, run.new_arbiter()
     with ExitStack() as stack:
         stack.callback(recorder.abort, "the run failed")
-        arms = stack.enter_context(closing(SimulatedArms(rig, run.first_seed)))
+        arms = stack.enter_context(closing(SimulatedArms(rig, run.calibration, run.first_seed)))
         renderer = stack.enter_context(closing(Renderer(rig, arms.world)))
         operator = ScriptedOperator(
-            rig, arms.world, run.first_seed, has_policy=policy is not None, corrects=corrects
+            arms.world, run.first_seed, has_policy=run.policy_drives, corrects=corrects
         )
         event: Event | None = None
         replies: dict[int, list[Chunk]] = {}
         index = 0
         while not arbiter.finished:
             now_ns = arms.now_ns
-            problems = arms.problems() | {
-                RECORDER: recorder.problem,
-                POLICY_CLIENT: "",
-                TERMINAL: "",
-            }
+            problems = {RECORDER: recorder.problem, POLICY_CLIENT: "", TERMINAL: ""}
             event = Event.QUIT if should_stop() else event
             tick, request = arbiter.step(
                 Inputs(
                     now_ns=now_ns,
                     arms=arms.readings(),
                     image_stamps_ns=dict.fromkeys(rig.cameras, now_ns),
-                    health={
-                        name: Health(stamp_ns=now_ns, problem=it) for name, it in problems.items()
-                    },
+                    health=arms.health()
+                    | {name: Health(stamp_ns=now_ns, problem=it) for name, it in problems.items()},
                     pedal=[PedalReading(stamp_ns=now_ns, pressed=operator.pedal_down)],
                     events=[event] if event else [],
                     chunks=replies.pop(index, []),

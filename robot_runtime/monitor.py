@@ -19,7 +19,7 @@ class Problems:
     """Each is a cause in words, or empty."""
 
     by_arm: dict[str, str] = field(default_factory=dict)  # nothing may move
-    controls: str = ""  # the operator could not stop it, so nothing may move
+    controls: str = ""  # the operator could not stop it, or a joint is blocked: nothing may move
     camera: str = ""  # a take cannot go on
     recorder: str = ""  # a take cannot go on
     policy: str = ""  # the policy cannot drive
@@ -57,7 +57,7 @@ class Monitor:
 
         def reported(node: str) -> str:
             health = inputs.health.get(node)
-            return health.problem if health else ""
+            return health.problem if health and not health.is_mild else ""
 
         def device(node: str, stamp_ns: int | None, limit_s: float) -> str:
             problem = reported(node)
@@ -81,11 +81,12 @@ class Monitor:
             return f"{name}: {reported(camera_node(name)) or f'no image for {limit_s:g} s'}"
 
         pedal = device(PEDAL, pedal_seen_ns, control.arm_timeout_s) if rig.pedal else ""
+        blocked = (f"{name}: {it.problem}" for name, it in inputs.health.items() if it.is_mild)
         # The client cannot report while it waits for the server.
         policy = service(POLICY_CLIENT, loss_s + control.policy_timeout_s)
         return Problems(
             by_arm={name: arm(name) for name in rig.arm_ports},
-            controls=pedal or service(TERMINAL, loss_s),
+            controls=pedal or service(TERMINAL, loss_s) or _first(blocked),
             camera=_first(camera(name, loss_s) for name in rig.cameras),
             recorder=service(RECORDER, loss_s),
             policy=policy if self._has_policy else "",

@@ -5,20 +5,24 @@ import numpy as np
 from evorl.robot_runtime.limiter import Limiter
 from evorl.robot_runtime.teleop import Teleop
 from evorl.spec.arrays import Vector
+from evorl.spec.calibration import Calibration
 from evorl.spec.rig import Rig
 
 RESISTANCE_S = 0.25
 
 
 class Motion:
-    """Each tick calls `measure`, then one of `hold`, `follow_leaders` and `follow_policy`."""
+    """Each tick calls `measure`, then `hold`, `go_towards`, `follow_leaders` or `follow_policy`."""
 
-    def __init__(self, rig: Rig, state: Vector, leader_state: Vector) -> None:
+    def __init__(
+        self, rig: Rig, calibration: Calibration, state: Vector, leader_state: Vector
+    ) -> None:
         self._joints, self._control = rig.joints, rig.control
-        self._limiter = Limiter(self._joints, rig.control)
+        self._limiter = Limiter(calibration.joints(rig, "follower"), rig)
+        self._leader_limiter = Limiter(calibration.joints(rig, "leader"), rig)
         self._period_s = 1 / rig.fps
         self._align_step = self._period_s * np.where(
-            self._joints.is_gripper, rig.control.gripper_speed_mm_s, rig.control.align_speed_deg_s
+            self._joints.is_gripper, self._limiter.speed_per_s, rig.control.align_speed_deg_s
         )
         self.state, self.leader_state = state, leader_state
         self._readings = state, leader_state
@@ -37,8 +41,8 @@ class Motion:
     @property
     def leader_gap_deg(self) -> float:
         """From as near to the followers as the leaders' range lets them come."""
-        reachable = self._limiter.within_range(self.leader_state, self.action)
-        return self._limiter.worst_gap(self.leader_state, reachable)[1]
+        reachable = self._leader_limiter.within_range(self.leader_state, self.action)
+        return self._joints.worst_gap(self.leader_state, reachable)[1]
 
     def resistance(self) -> str:
         """Names an arm that has stayed far from its command. Call once per tick."""
@@ -46,7 +50,7 @@ class Motion:
         if self.leader_action is not None:
             arms.append(("leader", self.leader_state, self.leader_action))
         for role, measured, command in arms:
-            joint, gap_deg = self._limiter.worst_gap(measured, command)
+            joint, gap_deg = self._joints.worst_gap(measured, command)
             if gap_deg > self._control.tracking_error_deg:
                 self._resisted_s += self._period_s
                 resists = self._resisted_s > RESISTANCE_S
@@ -78,6 +82,15 @@ class Motion:
         self._move(self._hold_target, bring_leaders=bring_leaders)
         self._ramp_s = 0.0
 
+    def go_towards(self, pose: Vector) -> bool:
+        """Slowly, in a straight line, with the grips kept. Whether it has arrived."""
+        pose = self._limiter.within_range(self.action, pose)
+        way = np.where(self._joints.is_gripper, 0.0, pose - self.action)
+        ticks_left = float(np.abs(way / self._align_step).max())
+        self._hold_target = self.action + way / max(ticks_left, 1)
+        self.hold(bring_leaders=True)
+        return ticks_left <= 1
+
     def follow_leaders(self) -> None:
         self._move(self._teleop.target(self.leader_state), bring_leaders=False)
         self._hold_target, self._ramp_s = self.action, 0.0
@@ -103,6 +116,6 @@ class Motion:
             # Leaders copy each step of the followers, and close any gap slowly.
             gap = self._leader_start - previous
             gap -= np.clip(gap, -self._align_step, self._align_step)
-            self.leader_action = self._limiter.step(
+            self.leader_action = self._leader_limiter.step(
                 self._leader_start, self.action + gap, self._period_s
             )

@@ -3,6 +3,7 @@
 import re
 
 from evorl.spec.control import Event, Mode
+from evorl.spec.rig import Rig
 from evorl.spec.tick import NS_PER_S, Tick
 
 KEYS = {
@@ -14,18 +15,20 @@ KEYS = {
     "s": Event.SUCCESS,
     "f": Event.FAILURE,
     "d": Event.DISCARD,
+    "h": Event.HOME,
     "q": Event.QUIT,
 }
 KEY_HELP = (
     "Keys: Enter start, s success, f failure, d discard, Space take over or hand back, "
-    "p pause, r resume, q quit."
+    "p pause, r resume, h home, q quit."
 )
 STARTING_PATIENCE_S = 10.0
 
 _MODES = {
-    Mode.PAUSED: "Paused: all four arms hold. Press r to resume.",
+    Mode.PAUSED: "Paused: the arms hold. Take hold of the leaders, and press r to resume.",
     Mode.STOPPED: "The policy is stopped and the arms hold. Take over, or press r to try it again.",
     Mode.ALIGNING: "Holding while the leaders come to the followers.",
+    Mode.HOMING: "Going home: let go of the leaders.",
     Mode.HUMAN: "The operator is driving.",
     Mode.HANDBACK: "Handing over to the policy: let go of the leaders.",
     Mode.POLICY: "The policy is driving.",
@@ -37,6 +40,18 @@ def keys_in(typed: bytes) -> list[Event]:
     """Arrow and function keys send letters too (End ends in F), and must not mark an episode."""
     plain = re.sub(rb"\x1b(\[\[.|\[[0-?]*[@-~]|O?.)", b"", typed).lower()
     return [KEYS[chr(code)] for code in plain if chr(code) in KEYS]
+
+
+def pedal_help(rig: Rig, *, has_policy: bool) -> list[str]:
+    lines = []
+    for number, pedal in enumerate(rig.pedals, 1):
+        uses = {name.replace("_", " "): str(event) for name, event in pedal.gestures.items()}
+        if pedal is rig.pedal and has_policy:
+            uses.pop("long press", None)
+            uses = {"hold" if rig.pedal.mode == "hold" else "press": "take over"} | uses
+        if uses:
+            lines.append(f"Pedal {number}: {', '.join(f'{it}: {uses[it]}' for it in uses)}.")
+    return lines
 
 
 class Narrator:
@@ -57,6 +72,7 @@ class Narrator:
             "take": f"Take {tick.take.number + 1}: recording." if tick.take else "",
             "fault": tick.fault and f"Fault: {tick.fault}.",
             "waiting": f"Waiting: {tick.waiting_for}." if tick.waiting_for and is_news else "",
+            "refusal": tick.refusal,
             "mode": _RESET if resetting else _MODES[tick.mode],
             "ready": "" if tick.waiting_for else "All devices are ready.",
         }

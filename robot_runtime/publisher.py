@@ -6,8 +6,8 @@ import sys
 import time
 from pathlib import Path
 
-from evorl.robot_runtime.lifetime import RIG_STOP_SIGNALS, yield_to_everything
 from evorl.spec.errors import DatasetError
+from evorl.spec.lifetime import RIG_STOP_SIGNALS, yield_to_everything
 
 POLL_S = 0.5
 RETRY_S = 30.0

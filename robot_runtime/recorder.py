@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable
 from datetime import datetime, timezone
 
-from evorl.calibration.fingerprint import calibration_fingerprint
 from evorl.episodes.annotations import Provenance
 from evorl.episodes.journal import JournalWriter, Row
 from evorl.episodes.layout import Layout
@@ -128,19 +127,22 @@ class Recorder:
     def _open(self, take: int, stamp_ns: int) -> None:
         run, rig = self._run, self._run.rig
         wall_s = (stamp_ns + run.wall_minus_monotonic_ns) // NS_PER_S
-        scene = (
-            f"pairs={rig.sim.pairs} clearance_mm={rig.sim.clearance_mm:g} "
-            f"parts_start={rig.sim.parts_start} seed={run.first_seed + take}"
-        )
+        scene = f"seed={run.first_seed + take}"
+        if rig.robot == "piperx":
+            scene = (
+                f"pairs={rig.sim.pairs} clearance_mm={rig.sim.clearance_mm:g} "
+                f"parts_start={rig.sim.parts_start} {scene}"
+            )
         provenance = Provenance(
             take_id=f"{run.id}-{take:06d}",
             recorded_at=datetime.fromtimestamp(wall_s, timezone.utc).isoformat(),
             instruction=run.task,
-            has_policy=run.policy is not None,
+            has_policy=run.policy_drives,
+            shadow=run.shadow,
             # In the simulator a script moves the leaders, whoever presses the keys.
-            operator="scripted" if rig.is_simulated else "person",
+            operator="scripted" if rig.is_simulated or rig.emulator else "person",
             rig=rig.name,
-            calibration_fingerprint=calibration_fingerprint(rig),
+            calibration_fingerprint=run.calibration.fingerprint(rig),
             scene=scene if rig.is_simulated else None,
         )
         self._journal = JournalWriter(Layout(run.dataset).journals, provenance, list(rig.cameras))

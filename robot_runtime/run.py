@@ -2,16 +2,21 @@
 
 from pathlib import Path
 
+from evorl.drivers.devices import Devices
+from evorl.robot_runtime.arbiter import Arbiter
+from evorl.spec.calibration import Calibration
 from evorl.spec.record import Record
-from evorl.spec.rig import SIM, Rig
+from evorl.spec.rig import Rig
 
 
 class Run(Record):
     id: str  # sorts by time, and marks each message as this run's
     rig: Rig
+    calibration: Calibration
     dataset: Path
     task: str
     policy: str | None
+    shadow: bool = False  # the policy is asked, and moves nothing
     scripted_operator: bool
     episodes: int | None
     first_seed: int
@@ -26,6 +31,19 @@ class Run(Record):
     def file(self) -> Path:
         return self.logs / "run.json"
 
-    def address(self, device: str, setting: str) -> str | Path:
-        """Where to find a device whose rig-file entry is `setting`."""
-        return self.sockets / device if setting == SIM else setting
+    @property
+    def policy_drives(self) -> bool:
+        return self.policy is not None and not self.shadow
+
+    @property
+    def devices(self) -> Devices:
+        return Devices(self.rig, self.sockets)
+
+    def new_arbiter(self) -> Arbiter:
+        return Arbiter(
+            self.rig,
+            self.calibration,
+            has_policy=self.policy_drives,
+            has_shadow=self.shadow,
+            takes_wanted=self.episodes,
+        )

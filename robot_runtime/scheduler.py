@@ -41,11 +41,11 @@ class ChunkScheduler:
             pending.epoch,
         )
 
-    def splice(self, chunk: Chunk) -> None:
-        """Skip as many actions as were really played since the request."""
+    def splice(self, chunk: Chunk, skip: int = 0) -> None:
+        """Skip as many actions as were really played since the request, or `skip` if more."""
         assert self._pending is not None
         self._delays.append(self._pending.ticks_waited)
-        self._actions, self._cursor = chunk.actions, self._pending.steps_played
+        self._actions, self._cursor = chunk.actions, max(skip, self._pending.steps_played)
         self._pending = None
 
     def request(

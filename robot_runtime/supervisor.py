@@ -4,8 +4,8 @@ import os
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
-from evorl.robot_runtime.lifetime import RIG_STOP_SIGNALS, StopFlag
 from evorl.robot_runtime.processes import (
     RESPAWN_DELAY_S,
     STOP_GRACE_S,
@@ -16,8 +16,10 @@ from evorl.robot_runtime.processes import (
 from evorl.robot_runtime.run import Run
 from evorl.robot_runtime.say import say
 from evorl.spec.errors import EvorlError
+from evorl.spec.lifetime import RIG_STOP_SIGNALS, StopFlag
 
 POLL_S = 0.05
+KILL_PATIENCE_S = 2.0
 
 
 def supervise(run: Run) -> None:
@@ -68,4 +70,5 @@ def _stop(children: list[subprocess.Popen[bytes]]) -> None:
             child.wait(max(0, deadline_s - time.monotonic()))
         except subprocess.TimeoutExpired:
             child.kill()
-            child.wait()
+            with suppress(subprocess.TimeoutExpired):  # one stuck in a USB driver cannot even die
+                child.wait(KILL_PATIENCE_S)

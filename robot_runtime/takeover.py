@@ -1,39 +1,64 @@
-"""Whether the operator wants control, from the pedal and from toggling keys."""
+"""What the operator's feet and toggling keys ask for: control, and the pedals' other events."""
 
-from evorl.spec.rig import Pedal
+from evorl.robot_runtime.gestures import Gestures
+from evorl.spec.control import Event
+from evorl.spec.rig import Rig
 from evorl.spec.tick import NS_PER_S, PedalReading
 
 # A key that is held down repeats after about half a second, and must not hand back.
 KEY_REPEAT_NS = int(0.7 * NS_PER_S)
+SHARED_TAP_NS = int(0.3 * NS_PER_S)
 
 
 class TakeoverSwitch:
-    def __init__(self, pedal: Pedal | None) -> None:
+    """A takeover pedal that has gestures too stops the policy at once, but gives control only
+    when the press has outlasted a tap. Otherwise each tap would be recorded as a correction.
+    """
+
+    def __init__(self, rig: Rig, *, has_policy: bool) -> None:
+        pedal = rig.pedal
         self._pedal_toggles = pedal is not None and pedal.mode == "toggle"
+        self._is_shared = has_policy and pedal is not None and bool(pedal.gestures)
+        self._taps_take_over = not (self._pedal_toggles or self._is_shared)
+        self._gestures = [
+            Gestures(it, SHARED_TAP_NS if it is pedal and self._is_shared else None)
+            for it in rig.pedals
+        ]
         self._pedal_down = False
-        self._tapped = False
+        self.was_pressed = False  # since the last tick
         self._toggled_on = False
         self._key_ns = 0
         self.pedal_seen_ns: int | None = None
 
     @property
     def is_on(self) -> bool:
-        return self._toggled_on or self._tapped or self.is_held
+        return self._toggled_on or (self.was_pressed and self._taps_take_over) or self.is_held
 
     @property
     def is_held(self) -> bool:
-        return self._pedal_down and not self._pedal_toggles
+        return self._pedal_down and not self._pedal_toggles and not self.is_undecided
 
-    def read_pedal(self, readings: list[PedalReading], *, may_toggle: bool) -> None:
+    @property
+    def is_undecided(self) -> bool:
+        return self._is_shared and self._gestures[0].is_open
+
+    def read_pedals(self, readings: list[PedalReading], *, may_toggle: bool) -> list[Event]:
         """Call once per tick. Even a press that has already ended takes over for that tick."""
-        self._tapped = False
+        self.was_pressed = False
+        events = []
         for reading in readings:
             if reading.pressed and not self._pedal_down:
+                self.was_pressed = True
                 if not self._pedal_toggles:
-                    self._tapped, self._toggled_on = True, False
+                    self._toggled_on = False
                 elif may_toggle:
                     self._toggled_on = not self._toggled_on
             self._pedal_down, self.pedal_seen_ns = reading.pressed, reading.stamp_ns
+            for gestures, is_down in zip(
+                self._gestures, [reading.pressed, *reading.others], strict=False
+            ):
+                events.append(gestures.read(is_down, reading.stamp_ns))
+        return [event for event in events if event]
 
     def press_key(self, now_ns: int) -> None:
         self._toggled_on = not self._toggled_on or self.key_may_repeat(now_ns)

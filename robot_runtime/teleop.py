@@ -7,7 +7,7 @@ from evorl.spec.embodiment import Joints
 
 FADE_PER_DEG_MOVED = 0.25
 ENCODER_NOISE_DEG = 0.2
-GRIP_MOVED_MM = 5.0
+GRIP_MOVED = 5.0  # mm or percent
 
 
 class Teleop:
@@ -39,4 +39,4 @@ class Teleop:
         """
         gap = (leader - self._grip) * self._grip_side
         self._closest_grip_gap = np.minimum(self._closest_grip_gap, gap)
-        self._grip_kept &= (gap > 0) & (gap < self._closest_grip_gap + GRIP_MOVED_MM)
+        self._grip_kept &= (gap > 0) & (gap < self._closest_grip_gap + GRIP_MOVED)

@@ -4,20 +4,18 @@ from collections import deque
 
 import numpy as np
 
-from evorl.sim.hands import Hands, Skill
-from evorl.sim.layout import draw_layout
-from evorl.sim.world import World
+from evorl.sim.hands import Skill
+from evorl.sim.robots import new_hands
+from evorl.sim.world import Progress, World
 from evorl.spec.control import Event, Mode
 from evorl.spec.errors import RigError
-from evorl.spec.rig import SIDES, Rig
 from evorl.spec.tick import Tick
 
 REACTION_S = 0.2
 STALL_S = 2.5
 PROGRESS_M = 0.004
-HAND_BACK_DEPTH_M = 0.006
-SECONDS_PER_PAIR = 30.0
-UNAIDED_SECONDS_PER_PAIR = 10.0
+SECONDS_PER_REPEAT = 30.0
+UNAIDED_SECONDS_PER_REPEAT = 10.0
 GIVE_UP_S = 60.0
 KEY_PERIOD_S = 0.5
 
@@ -28,12 +26,12 @@ class Helper:
     With only this, the user decides everything else from the keyboard.
     """
 
-    def __init__(self, rig: Rig, world: World, first_seed: int) -> None:
+    def __init__(self, world: World, first_seed: int) -> None:
         self._world, self._first_seed = world, first_seed
-        self._hands = Hands(world, rig.fps)
+        self._hands = new_hands(world)
         self._job: tuple[int, bool] | None = None
         self._skill: Skill | None = None
-        self._offset = np.zeros(len(rig.joints))
+        self._offset = np.zeros(len(world.rig.joints))
         self.pedal_down = False
         self.job_done = False
         self.scene_is_set = True
@@ -64,7 +62,7 @@ class Helper:
         self._hands.take_hold(np.array(tick.action))
         self._offset = np.subtract(tick.action, tick.leader_state)
         take, recording = job
-        layout = draw_layout(self._world.scene, self._first_seed + take)
+        layout = self._world.draw_layout(self._first_seed + take)
         self._skill = self._hands.do_task() if recording else self._hands.set_up(layout)
 
 
@@ -72,12 +70,12 @@ class ScriptedOperator(Helper):
     """Also starts and marks each take, and takes over when the policy goes wrong."""
 
     def __init__(
-        self, rig: Rig, world: World, first_seed: int, *, has_policy: bool, corrects: bool = True
+        self, world: World, first_seed: int, *, has_policy: bool, corrects: bool = True
     ) -> None:
-        super().__init__(rig, world, first_seed)
-        self._fps, self._has_policy, self._corrects = rig.fps, has_policy, corrects
-        seconds = SECONDS_PER_PAIR if corrects else UNAIDED_SECONDS_PER_PAIR
-        self._limit_frames = seconds * rig.sim.pairs * rig.fps
+        super().__init__(world, first_seed)
+        self._fps, self._has_policy, self._corrects = world.rig.fps, has_policy, corrects
+        seconds = SECONDS_PER_REPEAT if corrects else UNAIDED_SECONDS_PER_REPEAT
+        self._limit_frames = seconds * world.repeats * self._fps
         self._stuck_ticks = 0
         self._has_started = False
         self._key_free_at: dict[Event, float] = {}
@@ -111,44 +109,32 @@ class ScriptedOperator(Helper):
         self._has_started = True
         if tick.take is None:
             return Event.START if self.job_done and not tick.waiting_for else None
-        done = self._world.next_pair() is None
-        self._done_ticks = self._done_ticks + 1 if done else 0
+        progress = self._world.progress()
+        self._done_ticks = 0 if progress else self._done_ticks + 1
         if self._done_ticks > 2 * REACTION_S * self._fps:
             return Event.SUCCESS
         if tick.take.frame > self._limit_frames:
             return Event.FAILURE
-        if self._has_policy and self._corrects:
-            self._supervise(tick)
+        if progress and self._has_policy and self._corrects:
+            self._supervise(tick, progress)
         return None
 
-    def _supervise(self, tick: Tick) -> None:
-        pair = self._world.next_pair()
-        if pair is None:
-            return
+    def _supervise(self, tick: Tick, progress: Progress) -> None:
         if self.pedal_down:
-            # Hand back once per pair, with the screw's tip safely in. After that, finish it.
-            tip_is_in = (
-                self._world.is_entered(pair) and self._world.fit(pair).depth_m > HAND_BACK_DEPTH_M
-            )
-            if tick.mode is Mode.HUMAN and tip_is_in and not self._took_over_inside:
+            # Hand back once, past the hard part. If the policy fails after that, finish it.
+            may_hand_back = progress.is_past_hard_part and not self._took_over_inside
+            if tick.mode is Mode.HUMAN and may_hand_back:
                 self.pedal_down = False
                 self._best_progress_m, self._stalled_ticks = -np.inf, 0
                 self._alarms.clear()
         elif tick.mode is Mode.POLICY:
-            self._alarms.append(self._is_going_wrong(pair))
+            self._alarms.append(self._is_going_wrong(progress))
             if len(self._alarms) == self._alarms.maxlen and self._alarms[0]:
                 self.pedal_down = True
-                self._took_over_inside = self._world.is_entered(pair)
+                self._took_over_inside = progress.is_in_hard_part
 
-    def _is_going_wrong(self, pair: int) -> bool:
-        world = self._world
-        depth_m, miss_m = world.fit(pair)
-        progress_m = pair + depth_m - miss_m
-        if progress_m > self._best_progress_m + PROGRESS_M:
-            self._best_progress_m, self._stalled_ticks = progress_m, 0
+    def _is_going_wrong(self, progress: Progress) -> bool:
+        if progress.score_m > self._best_progress_m + PROGRESS_M:
+            self._best_progress_m, self._stalled_ticks = progress.score_m, 0
         self._stalled_ticks += 1
-        holding = all(world.holds(side, pair) for side in SIDES)
-        missed = depth_m > -0.001 and miss_m > (world.scene.clearance_mm + 0.5) / 1000
-        return (holding and missed and not world.is_entered(pair)) or (
-            self._stalled_ticks > STALL_S * self._fps
-        )
+        return progress.has_missed or self._stalled_ticks > STALL_S * self._fps

@@ -1,17 +1,18 @@
 """4×4 poses in the world, and steering an arm's grip towards one."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import mujoco
 import numpy as np
 
-from evorl.drivers.piperx.model import GRIPPER_BASE, link_poses, mount, turn
-from evorl.sim.scene import BASE_X_M, GRIP_DEPTH_M, HEADING_RAD, TOOL_TILT_RAD
 from evorl.spec.arrays import Vector
-from evorl.spec.embodiment import PIPERX
+from evorl.spec.embodiment import Joints
+from evorl.spec.geometry import turn
 
 Pose = Vector
 
 _DAMPING = 1e-4 * np.eye(6)
-_READY_DEG = np.array([0.0, 75, -45, 25, 0, 0])
 
 
 def pose(x_m: float = 0, y_m: float = 0, z_m: float = 0, yaw_rad: float = 0) -> Pose:
@@ -51,15 +52,21 @@ def difference(start: Pose, end: Pose) -> Vector:
     return twist
 
 
-_GRIP_ON_FLANGE = mount(GRIPPER_BASE) @ pose(z_m=GRIP_DEPTH_M) @ turn(1, TOOL_TILT_RAD - np.pi)
+@dataclass(frozen=True)
+class Kinematics:
+    joints: Joints
+    bases: dict[str, Pose]  # by side
+    link_poses: Callable[[Vector], Vector]  # in the base's frame, from angles in radians
+    grip_on_last_link: Pose
+    ready_deg: Vector  # a pose over the work, from which to solve for others
 
 
 class Reach:
     """A follower's joint angles, and the pose of its grip at those angles."""
 
-    def __init__(self, side: str, angles_deg: Vector = _READY_DEG) -> None:
-        self._base = pose(BASE_X_M[side], yaw_rad=HEADING_RAD[side])
-        self._set(angles_deg)
+    def __init__(self, arm: Kinematics, side: str, angles_deg: Vector | None = None) -> None:
+        self._arm, self._base = arm, arm.bases[side]
+        self._set(arm.ready_deg if angles_deg is None else angles_deg)
 
     def move(self, twist: Vector) -> None:
         """One damped least-squares step."""
@@ -69,9 +76,8 @@ class Reach:
         )
         jacobian = np.hstack([swept, axes]).T
         step_rad = jacobian.T @ np.linalg.solve(jacobian @ jacobian.T + _DAMPING, twist)
-        self._set(
-            np.clip(self.angles_deg + np.degrees(step_rad), PIPERX.lower[:6], PIPERX.upper[:6])
-        )
+        lower, upper = self._arm.joints.lower[:-1], self._arm.joints.upper[:-1]
+        self._set(np.clip(self.angles_deg + np.degrees(step_rad), lower, upper))
 
     def solve(self, goal: Pose) -> Vector:
         for _ in range(30):
@@ -80,5 +86,5 @@ class Reach:
 
     def _set(self, angles_deg: Vector) -> None:
         self.angles_deg = angles_deg
-        self._links = self._base @ link_poses(np.radians(angles_deg))
-        self.grip: Pose = self._links[-1] @ _GRIP_ON_FLANGE
+        self._links = self._base @ self._arm.link_poses(np.radians(angles_deg))
+        self.grip: Pose = self._links[-1] @ self._arm.grip_on_last_link

@@ -1,122 +1,189 @@
-"""The simulated devices' ends of the wires: CAN and camera sockets, and the pedal's FIFO."""
+"""The simulated devices' ends of the wires: CAN and camera sockets, ptys, and the pedals' FIFO.
 
+Each can be unplugged and plugged in again.
+"""
+
+import fcntl
 import os
+import select
 import socket
-from collections import deque
+import termios
+import threading
+import time
+import tty
 from contextlib import suppress
 from pathlib import Path
 
-import can
-
 from evorl.drivers.can_bus import MAX_PACKET_BYTES, pack_frames, unpack_frames
 from evorl.drivers.pedal import EV_KEY, INPUT_EVENT
-from evorl.drivers.piperx import codec
-from evorl.sim.piperx_emulator import PiperXEmulator
+from evorl.sim.emulator import ArmEmulator
+from evorl.sim.piperx.emulator import PiperXEmulator
+from evorl.sim.so101.emulator import SO101Emulator
+
+IDLE_S = 0.2
+_JUNK = bytes(4)
 
 
 class Port:
-    """A socket that serves its newest client, and drops what that client is too slow to take."""
+    """A socket that drops what a client is too slow to take."""
 
     def __init__(self, path: Path) -> None:
-        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._listener.bind(str(path))
-        self._listener.listen()
-        self._listener.setblocking(False)
-        self._client: socket.socket | None = None
+        self._path = path
+        self._listener: socket.socket | None = None
+        self._clients: list[socket.socket] = []
+        self.plug()
 
     @property
     def is_connected(self) -> bool:
-        return self._client is not None
+        return bool(self._clients)
+
+    def plug(self) -> None:
+        if not self._listener:
+            self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            self._listener.bind(str(self._path))
+            self._listener.listen()
+            self._listener.setblocking(False)
+
+    def unplug(self) -> None:
+        self._path.unlink(missing_ok=True)
+        for end in filter(None, [self._listener, *self._clients]):
+            end.close()
+        self._listener, self._clients = None, []
 
     def accept(self) -> None:
         with suppress(BlockingIOError):
-            client = self._listener.accept()[0]
-            self._hang_up()
-            client.setblocking(False)
-            client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
-            self._client = client
+            while self._listener:
+                client = self._listener.accept()[0]
+                client.setblocking(False)
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
+                self._clients.append(client)
 
-    def send(self, packet: bytes) -> None:
-        if self._client:
-            with suppress(BlockingIOError, ConnectionError):
-                self._client.send(packet)
+    def send(self, packet: bytes, *, but_not_to: socket.socket | None = None) -> None:
+        for client in self._clients:
+            if packet and client is not but_not_to:
+                with suppress(BlockingIOError, ConnectionError):
+                    client.send(packet)
 
-    def receive(self) -> list[bytes]:
+    def receive(self) -> list[tuple[socket.socket, bytes]]:
         packets = []
-        while self._client:
-            try:
-                packet = self._client.recv(MAX_PACKET_BYTES)
-            except BlockingIOError:
-                break
-            except ConnectionResetError:
-                continue  # said once, and what the client last sent is still to be read
-            packets.append(packet) if packet else self._hang_up()
+        for client in list(self._clients):
+            while True:
+                try:
+                    packet = client.recv(MAX_PACKET_BYTES)
+                except BlockingIOError:
+                    break
+                except ConnectionResetError:
+                    continue  # said once, and what the client last sent is still to be read
+                if not packet:
+                    self._clients.remove(client)
+                    client.close()
+                    break
+                packets.append((client, packet))
         return packets
-
-    def _hang_up(self) -> None:
-        if self._client:
-            self._client.close()
-        self._client = None
 
 
 class CanPort(Port):
+    """As on SocketCAN, each client also gets what the others send."""
+
     def __init__(self, path: Path, arm: PiperXEmulator) -> None:
         super().__init__(path)
         self._arm = arm
-        self._known: dict[str, object] = {}
 
-    def take_commands(self) -> list[dict[str, object]]:
-        """Returns what they changed: the position target, or whether the arm is free."""
-        changes: list[dict[str, object]] = []
-        for packet in self.receive():
-            for can_id, data in unpack_frames(packet):
-                self._arm.receive(can_id, data)
-                free = self._arm.move_mode == codec.MOVE_MIT
-                if can_id == codec.MODE:
-                    changes += self._change("free", free)
-                elif can_id in (codec.JOINT_TARGETS[-1], codec.GRIPPER_TARGET) and not free:
-                    changes += self._change("target", self._arm.target.tolist())
-        return changes
-
-    def _change(self, name: str, value: object) -> list[dict[str, object]]:
-        previous, self._known[name] = self._known.get(name), value
-        return [] if value == previous else [{name: value}]
+    def take_commands(self) -> None:
+        for sender, packet in self.receive():
+            if all(self._arm.receive(*frame) for frame in unpack_frames(packet)):
+                self.send(packet, but_not_to=sender)
 
     def send_feedback(self, now_s: float) -> None:
         self.send(pack_frames(self._arm.feedback(now_s)))
 
 
-class DirectBus(can.BusABC):
-    """The same frames with no socket between, for running in lockstep."""
+class SerialPort:
+    """A pty, behind a link at `path`. A thread answers at once, as the servos do.
 
-    def __init__(self, arm: PiperXEmulator) -> None:
-        super().__init__(channel="direct")
-        self._arm = arm
-        self._feedback: deque[tuple[int, bytes]] = deque()
+    With `hurry`, junk stands for a missing reply, so that a client need not wait out its timeout.
+    """
+
+    def __init__(self, path: Path, arm: SO101Emulator, *, hurry: bool = False) -> None:
+        self._path, self._arm, self._missing = path, arm, _JUNK if hurry else b""
+        self._ends: tuple[int, int] | None = None
+        self._thread: threading.Thread | None = None
+        self._heard_s = -IDLE_S
+        self.plug()
+
+    @property
+    def is_connected(self) -> bool:
+        return time.monotonic() - self._heard_s < IDLE_S
+
+    def plug(self) -> None:
+        if not self._ends:
+            self._ends = ours, theirs = os.openpty()
+            tty.setraw(theirs)
+            os.set_blocking(ours, False)
+            self._path.symlink_to(os.ttyname(theirs))
+            self._thread = threading.Thread(target=self._serve, args=self._ends, daemon=True)
+            self._thread.start()
+
+    def unplug(self) -> None:
+        self._path.unlink(missing_ok=True)
+        ends, self._ends = self._ends, None
+        if ends and self._thread:
+            os.write(ends[1], b"\0")  # wakes the thread
+            self._thread.join()
+            for end in ends:
+                os.close(end)
+
+    def accept(self) -> None:
+        """A client that was killed leaves its claim on a pty behind, as it would not on a port."""
+        if self._ends and not self.is_connected:
+            fcntl.ioctl(self._ends[1], termios.TIOCNXCL)
+
+    def take_commands(self) -> None:
+        with self._arm.lock, suppress(BlockingIOError):
+            while ends := self._ends:
+                replies = self._arm.receive(os.read(ends[0], 4096))
+                self._heard_s = time.monotonic()
+                if answer := b"".join(reply or self._missing for reply in replies):
+                    os.write(ends[0], answer)
 
     def send_feedback(self, now_s: float) -> None:
-        self._feedback.extend(self._arm.feedback(now_s))
+        """Servos speak only when asked."""
 
-    def send(self, msg: can.Message, timeout: float | None = None) -> None:
-        self._arm.receive(msg.arbitration_id, bytes(msg.data))
+    def _serve(self, ours: int, _theirs: int) -> None:
+        while self._ends:
+            select.select([ours], [], [], IDLE_S)
+            self.take_commands()
 
-    def recv(self, timeout: float | None = None) -> can.Message | None:
-        if not self._feedback:
-            return None
-        can_id, data = self._feedback.popleft()
-        return can.Message(arbitration_id=can_id, data=data, is_extended_id=False)
+
+def arm_port(path: Path, arm: ArmEmulator) -> CanPort | SerialPort:
+    if isinstance(arm, SO101Emulator):
+        return SerialPort(path, arm)
+    assert isinstance(arm, PiperXEmulator)
+    return CanPort(path, arm)
 
 
 class PedalPort:
-    def __init__(self, path: Path, key_code: int) -> None:
-        os.mkfifo(path)
-        self._fd = os.open(path, os.O_RDWR | os.O_NONBLOCK)
-        self._key_code = key_code
-        self._down = False
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._fd: int | None = None
+        self._down: set[int] = set()
+        self.plug()
 
-    def set(self, down: bool) -> bool:
+    def plug(self) -> None:
+        if self._fd is None:
+            os.mkfifo(self._path)
+            self._fd = os.open(self._path, os.O_RDWR | os.O_NONBLOCK)
+
+    def unplug(self) -> None:
+        if self._fd is not None:
+            self._path.unlink()
+            os.close(self._fd)
+        self._fd = None
+
+    def set(self, key_code: int, down: bool) -> bool:
         """Whether that moved the pedal."""
-        moved, self._down = down != self._down, down
-        if moved:
-            os.write(self._fd, INPUT_EVENT.pack(0, 0, EV_KEY, self._key_code, down))
-        return moved
+        if self._fd is None or down == (key_code in self._down):
+            return False
+        self._down ^= {key_code}
+        os.write(self._fd, INPUT_EVENT.pack(0, 0, EV_KEY, key_code, down))
+        return True

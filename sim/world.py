@@ -1,59 +1,91 @@
-"""The physics: four emulated arms and the parts."""
+"""The physics of a simulated rig: four emulated arms, and the parts of a task."""
 
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import mujoco
 import numpy as np
 
-from evorl.drivers.piperx.driver import GRIP_EFFORT
 from evorl.sim.body import ArmBody
-from evorl.sim.layout import Layout, draw_layout
-from evorl.sim.piperx_emulator import PiperXEmulator
-from evorl.sim.poses import Pose, Reach, inverse, quaternion
-from evorl.sim.scene import (
-    PART,
-    PART_HALF_M,
-    SCREW_TIP_M,
-    SLEEVE_MOUTH_M,
-    scene_xml,
-)
-from evorl.spec.rig import SIDES, Rig
+from evorl.sim.emulator import ArmEmulator
+from evorl.sim.poses import Kinematics, Pose, Reach, quaternion
+from evorl.spec.arrays import Vector
+from evorl.spec.calibration import ArmCalibration, Calibration
+from evorl.spec.rig import Rig
 
 PHYSICS_STEP_S = 0.0028
-INSERTED_DEPTH_M = 0.02
-CLOSED_MM = 15.0
-HOLDING_MM = 2000 * PART_HALF_M
 
 
-class Fit(NamedTuple):
-    """The screw's tip, seen from its sleeve's mouth."""
+@dataclass(frozen=True)
+class Layout:
+    """Where the arms and the parts start, by the side that handles them."""
 
-    depth_m: float  # negative in front of the mouth
-    miss_m: float  # from the bore's axis, along the worse of its two sides
+    grips: dict[str, Pose]
+    parts: dict[str, list[Pose]]
 
 
-class World:
-    def __init__(self, rig: Rig, seed: int) -> None:
-        self.scene = rig.sim
-        width_px = max(camera.width_px for camera in rig.cameras.values())
-        height_px = max(camera.height_px for camera in rig.cameras.values())
-        self.model = mujoco.MjModel.from_xml_string(scene_xml(rig.sim, width_px, height_px))
+class Progress(NamedTuple):
+    """What an operator sees of a task that is not done."""
+
+    score_m: float  # it rises as the task goes well
+    has_missed: bool
+    is_in_hard_part: bool  # or past it
+    is_past_hard_part: bool
+
+
+class World(ABC):
+    """The arms start as an earlier run leaves them: calibrated, and holding their poses.
+
+    A rig with one side still has both sides' arms in its scene, and the other is not wired up.
+    """
+
+    KINEMATICS: ClassVar[Kinematics]
+    REST: ClassVar[dict[str, Vector]]  # where an arm lies when it is off, by role
+    HOME: ClassVar[Vector]
+
+    def __init__(self, rig: Rig, xml: str) -> None:
+        self.rig = rig
+        self.model = mujoco.MjModel.from_xml_string(xml)
         self.data = mujoco.MjData(self.model)
-        self.bodies = {name: ArmBody(self.model, self.data, name) for name in rig.arm_ports}
+        self.arms: Mapping[str, ArmEmulator] = {}
         self._pinned: Layout | None = None
 
-        layout = draw_layout(rig.sim, seed)
-        for name, body in self.bodies.items():
-            side = name.split("_")[0]
-            body.place(np.append(Reach(side).solve(layout.grips[side]), HOLDING_MM))
-        self.arms = {name: PiperXEmulator(body) for name, body in self.bodies.items()}
-        if rig.sim.parts_start == "grippers":
-            for side in SIDES:
-                self.arms[f"{side}_follower"].grip(CLOSED_MM, GRIP_EFFORT)
-        self.pin_parts(layout)
-        self.advance(0.1)
-        self.pin_parts(None)
-        self.advance(0.1)
+    @classmethod
+    def calibration(cls, rig: Rig) -> Calibration:
+        arms = {
+            name: ArmCalibration(rest=cls.rest(name).tolist(), home=cls.HOME.tolist())
+            for name in rig.arm_ports
+        }
+        return Calibration(arms=arms)
+
+    @classmethod
+    def rest(cls, arm: str) -> Vector:
+        return cls.REST[arm.split("_")[1]]
+
+    @property
+    def bodies(self) -> dict[str, ArmBody]:
+        return {name: arm.body for name, arm in self.arms.items()}
+
+    @property
+    def repeats(self) -> int:
+        """How many times over the task must be done."""
+        return 1
+
+    @abstractmethod
+    def draw_layout(self, seed: int) -> Layout: ...
+
+    @abstractmethod
+    def progress(self) -> Progress | None:
+        """None means that the task is done."""
+
+    def unbox(self) -> None:
+        """Make the arms new: switched off, at rest, and never calibrated."""
+        for name, arm in self.arms.items():
+            arm.body.place(self.rest(name))
+            arm.power_cycle()
+        self.advance(1.0)
 
     def advance(self, duration_s: float) -> None:
         """In whole physics steps, whatever the duration."""
@@ -73,30 +105,22 @@ class World:
     def grip_pose(self, side: str) -> Pose:
         return self._pose(f"{side}_grip")
 
-    def part_pose(self, side: str, pair: int) -> Pose:
-        return self._pose(f"{PART[side]}_{pair}")
+    def part_pose(self, side: str, index: int = 0) -> Pose:
+        return self._pose(f"{side}_part_{index}")
 
-    def holds(self, side: str, pair: int) -> bool:
-        """Whether this side's fingers are closed on its part of the pair."""
-        offset_m = self.part_pose(side, pair)[:3, 3] - self.grip_pose(side)[:3, 3]
-        opening_mm = self.bodies[f"{side}_follower"].position[6]
-        return bool(np.linalg.norm(offset_m) < 0.025 and abs(opening_mm - HOLDING_MM) < 3)
-
-    def fit(self, pair: int) -> Fit:
-        screw = inverse(self.part_pose("left", pair)) @ self.part_pose("right", pair)
-        along_m, *across_m = (screw @ [SCREW_TIP_M, 0, 0, 1])[:3].tolist()
-        return Fit(SLEEVE_MOUTH_M - along_m, max(map(abs, across_m)))
-
-    def is_entered(self, pair: int) -> bool:
-        depth_m, miss_m = self.fit(pair)
-        return 0.002 < depth_m < SCREW_TIP_M and miss_m < (self.scene.clearance_mm + 1) / 1000
-
-    def next_pair(self) -> int | None:
-        """The first pair that is not inserted. None means that the task is done."""
-        for pair in range(self.scene.pairs):
-            if not (self.is_entered(pair) and self.fit(pair).depth_m > INSERTED_DEPTH_M):
-                return pair
-        return None
+    def _set_up(self, seed: int, opening: float, squeeze: float | None = None) -> None:
+        layout = self.draw_layout(seed)
+        for name, arm in self.arms.items():
+            side, role = name.split("_")
+            position = np.append(Reach(self.KINEMATICS, side).solve(layout.grips[side]), opening)
+            arm.body.place(position)
+            if squeeze is not None and role == "follower":
+                position[-1] = squeeze
+            arm.hold(position)
+        self.pin_parts(layout)
+        self.advance(0.1)
+        self.pin_parts(None)
+        self.advance(0.1)
 
     def _pose(self, name: str) -> Pose:
         body, matrix = self.data.body(name), np.eye(4)
@@ -105,6 +129,6 @@ class World:
 
     def _place_parts(self, layout: Layout) -> None:
         for side, poses in layout.parts.items():
-            for pair, part in enumerate(poses):
-                joint = self.data.joint(f"{PART[side]}_{pair}")
+            for index, part in enumerate(poses):
+                joint = self.data.joint(f"{side}_part_{index}")
                 joint.qpos[:3], joint.qpos[3:], joint.qvel[:] = part[:3, 3], quaternion(part), 0

@@ -1,7 +1,8 @@
-"""The two kinds of array that cross package borders."""
+"""The kinds of array that cross package borders."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 Vector = NDArray[np.float64]
 Image = NDArray[np.uint8]  # height × width × RGB
+Mask = NDArray[np.bool_]

@@ -17,9 +17,10 @@ class ControlSource(Word):
 
 
 class Mode(Word):
-    PAUSED = "paused"  # all four arms hold until the operator resumes
+    PAUSED = "paused"  # all the arms hold until the operator resumes
     STOPPED = "stopped"  # the policy failed: the arms hold, and a takeover still works
     ALIGNING = "aligning"  # the followers hold while the leaders come to them
+    HOMING = "homing"  # between takes, the arms go slowly to the taught pose
     HUMAN = "human"
     HANDBACK = "handback"  # a short hold before the policy drives
     POLICY = "policy"
@@ -33,6 +34,7 @@ class Event(Word):
     SUCCESS = "success"
     FAILURE = "failure"
     DISCARD = "discard"
+    HOME = "home"
     QUIT = "quit"
 
 

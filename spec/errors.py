@@ -13,6 +13,10 @@ class DeviceError(EvorlError):
     """An arm, camera or pedal cannot be used at this moment."""
 
 
+class LinkError(DeviceError):
+    """The connection to a device is dead, and must be opened again."""
+
+
 class DatasetError(EvorlError):
     """A dataset cannot be read or added to."""
 

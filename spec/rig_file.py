@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from pydantic import ValidationError
 
 import evorl
 from evorl.spec.errors import RigError
-from evorl.spec.rig import ArmPair, Arms, Camera, Control, Pedal, Rig, Scene
+from evorl.spec.rig import ArmPair, Arms, Camera, ClashError, Control, Pedal, Rig, Scene
 
 BUILT_IN_FOLDER = Path(evorl.__file__).parent / "rigs"
 MAX_BYTES = 64 * 1024
@@ -22,8 +23,12 @@ _SECTIONS = (Rig, Arms, ArmPair, Camera, Pedal, Control, Scene)
 Place = tuple[str, ...]
 
 
+def config_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser() / "evorl"
+
+
 def default_rig_path() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser() / "evorl/rig.yaml"
+    return config_folder() / "rig.yaml"
 
 
 def load_rig(file_or_name: str | None) -> Rig:
@@ -58,8 +63,8 @@ def _find(file_or_name: str | None) -> Path:
         if default_rig_path().is_file():
             return default_rig_path()
         raise RigError(
-            f"No rig is set up. Describe yours in {default_rig_path()} (docs/rigs.md shows how), "
-            "or try the simulated one: rig:=sim-piperx with ros2 launch, "
+            f"No rig is set up. Run `evorl setup`, which writes {default_rig_path()}, "
+            "or try a simulated one: rig:=sim-piperx with ros2 launch, "
             "--rig sim-piperx with evorl collect."
         )
     path = built_in.get(file_or_name.lower(), Path(file_or_name).expanduser())
@@ -93,16 +98,24 @@ def _settings(node: yaml.Node, place: Place, lines: dict[Place, int]) -> Any:
 def _explain(problem: Any, lines: dict[Place, int]) -> str:
     place = tuple(str(part) for part in problem["loc"] if part != "[key]")
     cause = problem["msg"].removeprefix("Value error, ")
-    if problem["type"] == "extra_forbidden":
+    if isinstance(clash := problem.get("ctx", {}).get("error"), ClashError):
+        place += clash.place
+    elif problem["type"] == "extra_forbidden":
         known: Sequence[str] = [name for section in _SECTIONS for name in section.model_fields]
+        with_unit = [name for name in known if name.startswith(f"{place[-1]}_")]
         close = difflib.get_close_matches(place[-1], known, n=1)
+        close = close if place[-1] in known else with_unit[:1] or close
         if close == [place[-1]]:
             cause = "this setting belongs in another section; check its indentation"
         else:
             cause = "unknown setting" + (f"; did you mean {close[0]}?" if close else "")
     elif problem["type"] == "missing":
         cause = "this setting is required"
-    elif problem["type"] == "string_pattern_mismatch":
+    elif problem["type"] in ("float_parsing", "int_parsing") and re.match(
+        r"[\d.]+ *[^\d\s.,]", problem["input"]
+    ):
+        cause = f"write the number alone, in the unit that the name gives, not {problem['input']!r}"
+    elif problem["type"] == "string_pattern_mismatch" and not place[-1].endswith("_id"):
         cause = (
             f"{problem['input']!r} must be ASCII letters and digits, joined by single underscores"
         )
@@ -117,14 +130,16 @@ def _explain(problem: Any, lines: dict[Place, int]) -> str:
 
 
 def _anchor_paths(rig: Rig, folder: Path) -> Rig:
-    """Paths in a rig file are relative to the file."""
+    """Paths in a rig file are relative to the file. A link, such as a stable name, stays one."""
 
     def anchored(path: Path | None) -> Path | None:
-        return path and (folder / path.expanduser()).resolve()
+        return path and folder.resolve() / path.expanduser()
 
     cameras = {
         name: camera.model_copy(update={"path": anchored(camera.path)})
         for name, camera in rig.cameras.items()
     }
     scene = rig.sim.model_copy(update={"log": anchored(rig.sim.log)})
-    return rig.model_copy(update={"cameras": cameras, "sim": scene})
+    return rig.model_copy(
+        update={"cameras": cameras, "sim": scene, "emulator": anchored(rig.emulator)}
+    )

@@ -20,7 +20,8 @@ class Shot(NamedTuple):
 
 class PedalReading(Record):
     stamp_ns: int
-    pressed: bool
+    pressed: bool  # the pedal that takes over
+    others: list[bool] = []
 
 
 class Health(Record):
@@ -28,6 +29,7 @@ class Health(Record):
 
     stamp_ns: int
     problem: str = ""
+    is_mild: bool = False  # it pauses the rig, but does not spoil the take
 
 
 class ChunkRequest(Record):
@@ -94,3 +96,4 @@ class Tick(Record):
     last_ending: Ending | None  # repeated on every tick, so that no reader misses it
     fault: str  # latched until the operator resumes
     waiting_for: str  # what now keeps a take from starting, or the policy from driving
+    refusal: str = ""  # of what a pedal asked for on this tick

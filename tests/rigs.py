@@ -3,19 +3,20 @@
 from evorl.episodes.annotations import DatasetCard
 from evorl.episodes.dataset import claim_for_recording
 from evorl.robot_runtime.run import Run
+from evorl.sim.robots import simulated_calibration
 from evorl.spec.rig import Rig
 from evorl.spec.rig_file import load_rig
 
 TASK = "Insert the screw"
 
 
-def sim_rig(size_px=(320, 240), **sections) -> Rig:
+def sim_rig(size_px=(320, 240), robot="piperx", **sections) -> Rig:
     """The built-in rig, with some of its settings changed."""
-    settings = load_rig("sim-piperx").model_dump(mode="json")
+    settings = load_rig(f"sim-{robot}").model_dump(mode="json")
     for camera in settings["cameras"].values():
         camera["width_px"], camera["height_px"] = size_px
     for name, value in sections.items():
-        settings[name] = settings[name] | value if isinstance(value, dict) else value
+        settings[name] = (settings[name] or {}) | value if isinstance(value, dict) else value
     return Rig.model_validate(settings)
 
 
@@ -29,6 +30,7 @@ def new_run(rig, root, **changes) -> Run:
     settings = {"id": "run", "task": TASK, "policy": None, "episodes": None, "first_seed": 0}
     return Run(
         rig=rig,
+        calibration=simulated_calibration(rig),
         dataset=root,
         scripted_operator=True,
         sockets=root,

@@ -1,60 +1,89 @@
 """PiperX CAN frames: classic CAN, eight big-endian bytes."""
 
-import re
 import struct
 from collections.abc import Sequence
 
-Frame = tuple[int, bytes]
+from evorl.drivers.can_bus import Frame
 
 # To the arm.
 MODE = 0x151
 JOINT_TARGETS = (0x155, 0x156, 0x157)
 GRIPPER_TARGET = 0x159
 MIT_TARGETS = tuple(range(0x15A, 0x160))
+ROLE = 0x470
 ENABLE = 0x471
+LIMITS_QUERY = 0x472
 # From the arm.
 STATUS = 0x2A1
 JOINT_POSITIONS = (0x2A5, 0x2A6, 0x2A7)
 GRIPPER_POSITION = 0x2A8
 MOTOR_SPEEDS = tuple(range(0x251, 0x257))
 MOTOR_STATES = tuple(range(0x261, 0x267))
+LIMITS = 0x473
 # Both ways.
 FIRMWARE = 0x4AF
 
-CONTROL_STANDBY, CONTROL_CAN = 0, 1
-DEAF_CONTROL_MODES = {2: "teach", 6: "leader"}
-MOVE_JOINT, MOVE_MIT = 1, 6
-SMOOTHED, PASS_THROUGH = 0, 0xAD
-# Control mode, move mode, speed in percent, and who does the smoothing.
-STREAMING = MODE, bytes([CONTROL_CAN, MOVE_JOINT, 100, PASS_THROUGH, 0, 0, 0, 0])
-CREEPING = MODE, bytes([CONTROL_CAN, MOVE_JOINT, 10, SMOOTHED, 0, 0, 0, 0])
-TORQUE = MODE, bytes([CONTROL_CAN, MOVE_MIT, 100, PASS_THROUGH, 0, 0, 0, 0])
-MOTOR_ENABLED_BIT = 0x40
-STATUS_FAULTS = {
-    1: "an emergency stop",
-    4: "a target beyond its limits",
-    5: "a lost joint link",
-    7: "a collision",
-    9: "a joint error",
-    14: "overheating",
-    15: "overheating",
-}
+CONTROL_STANDBY, CONTROL_CAN, CONTROL_TEACH, CONTROL_LEADER = 0, 1, 2, 6
+MOVE_JOINT = 1
+MIT_MOVE_MODES = (4, 6)
+PASS_THROUGH = 0xAD  # the arm smooths nothing. Before firmware 1.8-5 only a reset ends this
+ENABLED_BIT = 0x40
 
 JOINT_PAIR = struct.Struct(">ii")  # 0.001°
 GRIPPER = struct.Struct(">iHBx")  # 0.001 mm, effort, code or status
+MOTOR_STATE = struct.Struct(">HhbBH")  # 0.1 V, °C in the drive and the motor, status, 0.001 A
+JOINT_LIMITS = struct.Struct(">BhhHx")  # joint, upper and lower in 0.1°, 0.001 rad/s
 
-# Older firmware packs or signs torque differently, so it gets no torque frames.
-MIT_FIRMWARE = (1, 8, 9)
-# Bits, minimum and maximum of position (rad), speed (rad/s), kp, kd and torque (N·m).
-MIT_FIELDS = ((16, -12.5, 12.5), (12, -45, 45), (12, 0, 500), (12, -5, 5), (12, -16, 16))
+DEAF_CONTROL_MODES = {
+    CONTROL_TEACH: "the arm is in teach mode and ignores commands; "
+    "lay it at rest, and switch it off and on",
+    CONTROL_LEADER: "the arm is in the vendor's leader mode and ignores commands; "
+    "`evorl setup` changes that",
+}
+STATUS_FAULTS = {
+    1: "an emergency stop",
+    2: "a pose with no solution",
+    3: "a singularity",
+    4: "a target beyond its limits",
+    5: "a lost joint link",
+    6: "a brake that has not opened",
+    7: "a collision",
+    8: "overspeed while teaching",
+    9: "a joint error",
+    11: "that it is recording a lesson",
+    12: "that it is playing a lesson",
+    13: "a paused lesson",
+    14: "an overheated controller",
+    15: "an overheated brake resistor",
+}
+_DRIVE_FAULTS = ("low voltage", "an overheated motor", "overcurrent", "an overheated drive")
+# By bit, from the lowest.
+MOTOR_FAULTS = (*_DRIVE_FAULTS, "a collision", "a drive error", "", "a stall")
+GRIPPER_FAULTS = (*_DRIVE_FAULTS, "a sensor error", "a drive error")
 
 
-def enable_all() -> Frame:
-    return ENABLE, bytes([7, 2, 0, 0, 0, 0, 0, 0])
+def _frame(can_id: int, *data: int) -> Frame:
+    return can_id, bytes(data).ljust(8, b"\0")
+
+
+def mode(move_mode: int) -> Frame:
+    return _frame(MODE, CONTROL_CAN, move_mode, 100, PASS_THROUGH)
+
+
+def switch_motors(*, on: bool) -> Frame:
+    return _frame(ENABLE, 7, 2 if on else 1)
+
+
+def follower_role() -> Frame:
+    return _frame(ROLE, 0xFC)
 
 
 def firmware_query() -> Frame:
-    return FIRMWARE, bytes([1, 0, 0, 0, 0, 0, 0, 0])
+    return _frame(FIRMWARE, 1)
+
+
+def limits_query(joint: int) -> Frame:
+    return _frame(LIMITS_QUERY, joint + 1, 1)
 
 
 def joint_frames(ids: Sequence[int], angles_deg: Sequence[float]) -> list[Frame]:
@@ -62,21 +91,41 @@ def joint_frames(ids: Sequence[int], angles_deg: Sequence[float]) -> list[Frame]
     return [(can_id, JOINT_PAIR.pack(*codes[2 * i : 2 * i + 2])) for i, can_id in enumerate(ids)]
 
 
+def hold_frames(angles_deg: Sequence[float]) -> list[Frame]:
+    """A change to position control.
+
+    The targets go before the change, so that no old one is obeyed, and after it, since a change
+    with no setpoint behind it leaves the arm limp.
+    """
+    targets = joint_frames(JOINT_TARGETS, angles_deg)
+    return [*targets, mode(MOVE_JOINT), *targets]
+
+
+def joint_angles_deg(frames: dict[int, bytes]) -> list[float]:
+    return [code / 1000 for i in JOINT_POSITIONS for code in JOINT_PAIR.unpack(frames[i])]
+
+
 def gripper_target(opening_mm: float, effort: int, *, enabled: bool) -> Frame:
     return GRIPPER_TARGET, GRIPPER.pack(round(opening_mm * 1000), effort, int(enabled))
 
 
-def mit_target(joint: int, position_rad: float, kp: float, kd: float, torque_nm: float) -> Frame:
-    """Values saturate: a code that wrapped round would reverse the torque."""
-    word = 0
-    values = (position_rad, 0.0, kp, kd, torque_nm)
-    for value, (bits, low, high) in zip(values, MIT_FIELDS, strict=True):
-        code = int((min(max(value, low), high) - low) * (2**bits - 1) / (high - low))
-        word = word << bits | code
-    return MIT_TARGETS[joint], word.to_bytes(8, "big")
+def fault_in(frames: dict[int, bytes]) -> str:
+    """What the arm's newest feedback says is wrong, or nothing."""
+    status = frames[STATUS]
+    if status[0] in DEAF_CONTROL_MODES:
+        return DEAF_CONTROL_MODES[status[0]]
+    for joint, can_id in enumerate(MOTOR_STATES, 1):
+        if bits := frames[can_id][5] & ~ENABLED_BIT:
+            return f"joint_{joint} reports {_named(bits, MOTOR_FAULTS)}"
+    if bits := frames[GRIPPER_POSITION][6] & 0x3F:
+        return f"the gripper reports {_named(bits, GRIPPER_FAULTS)}"
+    if status[1] or status[7]:
+        # Byte 6 marks the joints that are past a limit, and byte 7 those that do not answer.
+        joints = _named(status[6] | status[7], [f"joint_{joint}" for joint in range(1, 7)])
+        cause = STATUS_FAULTS.get(status[1] or 5, f"fault {status[1]}")
+        return f"the arm reports {cause}{joints and f' at {joints}'}"
+    return ""
 
 
-def firmware_version(reply: bytes) -> tuple[int, ...] | None:
-    # A date follows the version with no separator, so the patch level is one digit.
-    match = re.search(rb"S-V(\d)\.(\d)-(\d)", reply)
-    return tuple(int(part) for part in match.groups()) if match else None
+def _named(bits: int, names: Sequence[str]) -> str:
+    return " and ".join(name for bit, name in enumerate(names) if bits >> bit & 1)

@@ -1,158 +1,186 @@
-"""One PiperX arm. It is never sent a disable, a reset or a stop: each of those drops it."""
+"""One PiperX under position control. Only `release` sends a disable, and nothing a reset or a stop.
 
-from collections.abc import Iterable
+Each of those drops the arm.
+"""
+
+from collections import deque
 from math import inf
 
 import can
 import numpy as np
 
+from evorl.drivers.arm import Arm, Connection, FoundGrip, require_in_range
+from evorl.drivers.can_bus import CanLink, Frame, open_bus
 from evorl.drivers.piperx import codec
-from evorl.drivers.piperx.model import gravity_torques_nm
-from evorl.spec.arrays import Vector
+from evorl.drivers.piperx.firmware import version_in
+from evorl.spec.arrays import Mask, Vector
 from evorl.spec.embodiment import PIPERX
 from evorl.spec.errors import DeviceError
 
-FEEDBACK = (codec.STATUS, *codec.JOINT_POSITIONS, codec.GRIPPER_POSITION, *codec.MOTOR_STATES)
-RANGE_MARGIN = 10  # degrees or mm past a limit that still make a believable reading
+FAST_FEEDBACK = {
+    codec.STATUS: "the controller",
+    **dict(zip(codec.JOINT_POSITIONS, ("joints 1-2", "joints 3-4", "joints 5-6"), strict=True)),
+    codec.GRIPPER_POSITION: "the gripper",
+}
+FEEDBACK = FAST_FEEDBACK | {it: f"joint_{i}" for i, it in enumerate(codec.MOTOR_STATES, 1)}
+GAP_SHARE = 0.2  # of the timeout. Setpoints sent into a longer silence would queue up, and replay
 GRIP_EFFORT = 1000
-GRIP_DEADBAND_MM = 1
+STRAIN_DEG = 5.0
 RETRY_PERIOD_S = 0.05
 MODE_PERIOD_S = 1.0
-FREE_DAMPING = 0.05
-SOFT_LIMIT_STIFFNESS = 10.0
+MAX_LIMIT_QUERIES = 30
+
+
+def connect(connection: Connection) -> Arm:
+    if connection.may_float:
+        from evorl.drivers.piperx.leader import connect_leader
+
+        return connect_leader(connection)
+    return PiperX(open_bus(connection.port), connection.control.arm_timeout_s)
 
 
 class PiperX:
-    """Meets `Arm`. A leader is the same arm, which must also accept torque frames."""
+    """Meets `Arm`, but cannot float."""
 
-    def __init__(self, bus: can.BusABC, *, is_leader: bool, timeout_s: float) -> None:
-        self._bus = bus
-        self._is_leader = is_leader
-        self._timeout_s = timeout_s
+    def __init__(self, bus: can.BusABC, timeout_s: float) -> None:
+        self._link = CanLink(bus, [*FEEDBACK, codec.FIRMWARE, codec.LIMITS])
+        self._timeout_s, self._gap_s = timeout_s, GAP_SHARE * timeout_s
         self._frames: dict[int, bytes] = {}
         self._heard_s = dict.fromkeys(FEEDBACK, -inf)
+        self._now_s = self._asked_s = self._enabled_s = self._mode_sent_s = -inf
+        self._move_mode: int | None = None
         self._firmware_reply = b""
-        self._firmware: tuple[int, ...] | None = None
-        self._now_s = 0.0
-        self._retried_s = self._mode_sent_s = -inf
-        self._mode: codec.Frame | None = None
+        self._limits_unheard = deque(range(6))
+        self._limit_queries_left = MAX_LIMIT_QUERIES
         self._position = np.zeros(len(PIPERX))
-        self._found_opening_mm: float | None = None
-        self._gripper_is_ours = False
+        self._target: Vector | None = None
+        self._grip = FoundGrip()
+        self.firmware: str | None = None
+        self.joints = PIPERX
 
-    def read(self, now_s: float) -> Vector:
-        self._now_s = now_s
-        self._receive()
+    @property
+    def is_powered(self) -> bool:
+        return self._frames[codec.STATUS][0] == codec.CONTROL_CAN and all(self._motors_on())
+
+    @property
+    def is_limp(self) -> bool:
+        return not any(self._motors_on())
+
+    @property
+    def has_answered(self) -> bool:
+        """It has told its firmware and its limits."""
+        return self.firmware is not None and not self._limits_unheard
+
+    @property
+    def straining(self) -> Mask:
+        target = self._position if self._target is None else self._target
+        is_far: Mask = np.abs(target - self._position) > STRAIN_DEG
+        return is_far & ~PIPERX.is_gripper
+
+    def read(self, now_s: float) -> Vector | None:
+        self._receive(now_s)
         if now_s - min(self._heard_s.values()) > self._timeout_s:
-            raise DeviceError("no feedback from the arm; check its power and CAN cable")
-        control_mode, status = self._frames[codec.STATUS][:2]
-        if control_mode in codec.DEAF_CONTROL_MODES:
-            name = codec.DEAF_CONTROL_MODES[control_mode]
-            raise DeviceError(f"the arm is in {name} mode and ignores commands")
-        if status:
-            raise DeviceError(
-                f"the arm reports {codec.STATUS_FAULTS.get(status, f'fault {status}')}"
-            )
-        self._position = self._decode_position()
-        if self._is_leader:
-            self._require_torque_firmware()
-        enabled = all(self._frames[i][5] & codec.MOTOR_ENABLED_BIT for i in codec.MOTOR_STATES)
-        if control_mode != codec.CONTROL_CAN or not enabled:
-            self._enable_in_place()
-            raise DeviceError("the arm's motors are not enabled yet")
-        return self._position
+            raise DeviceError(self._silence())
+        self._ask()
+        if fault := codec.fault_in(self._frames):
+            raise DeviceError(fault)
+        if now_s - min(map(self._heard_s.__getitem__, FAST_FEEDBACK)) > self._gap_s:
+            return None
+        opening_mm = codec.GRIPPER.unpack(self._frames[codec.GRIPPER_POSITION])[0] / 1000
+        position = np.array([*codec.joint_angles_deg(self._frames), opening_mm])
+        require_in_range(PIPERX, position, "set its zero with the vendor's tool")
+        self._position = position
+        return position
 
     def move(self, target: Vector) -> None:
         *angles_deg, opening_mm = target.tolist()
-        frames = codec.joint_frames(codec.JOINT_TARGETS, angles_deg)
-        # A gripper found holding a part would go slack if told its measured opening.
-        if self._found_opening_mm is None:
-            self._found_opening_mm = opening_mm
-        self._gripper_is_ours |= abs(opening_mm - self._found_opening_mm) > GRIP_DEADBAND_MM
-        if self._gripper_is_ours:
+        if self._needs_mode(codec.MOVE_JOINT):
+            frames = codec.hold_frames(angles_deg)
+        else:
+            frames = codec.joint_frames(codec.JOINT_TARGETS, angles_deg)
+        is_on = bool(self._frames[codec.GRIPPER_POSITION][6] & codec.ENABLED_BIT)
+        if self._grip.may_command(opening_mm, is_on=is_on):
             frames.append(codec.gripper_target(opening_mm, GRIP_EFFORT, enabled=True))
-        self._send_in_mode(codec.STREAMING, frames)
-
-    def creep_to(self, target: Vector) -> None:
-        angles_deg = target[:6].tolist()
-        self._send_in_mode(codec.CREEPING, codec.joint_frames(codec.JOINT_TARGETS, angles_deg))
+        if self._now_s - self._enabled_s >= RETRY_PERIOD_S and not self.is_powered:
+            self._enabled_s = self._now_s
+            frames.append(codec.switch_motors(on=True))
+        self._target = target
+        self._link.send(frames)
 
     def float_freely(self) -> None:
-        self._require_torque_firmware()
-        angles_rad = np.radians(self._position[:6])
-        inside_rad = np.radians(np.clip(self._position, PIPERX.lower, PIPERX.upper)[:6])
-        # Torque mode has no joint limits, so a spring stands in for them.
-        stiffness = np.where(inside_rad == angles_rad, 0.0, SOFT_LIMIT_STIFFNESS)
-        torques_nm = gravity_torques_nm(angles_rad)
-        rows = zip(inside_rad.tolist(), stiffness.tolist(), torques_nm.tolist(), strict=True)
-        frames = [
-            codec.mit_target(joint, position_rad, kp, FREE_DAMPING, torque_nm)
-            for joint, (position_rad, kp, torque_nm) in enumerate(rows)
-        ]
-        frames.append(codec.gripper_target(self._position[6], 0, enabled=False))
-        self._gripper_is_ours = True
-        self._send_in_mode(codec.TORQUE, frames)
+        raise DeviceError("the arm was not connected as a leader, so it gets no torque frames")
+
+    def release(self) -> None:
+        self._target = None
+        self._link.send([self._free_gripper(), codec.switch_motors(on=False)])
+
+    def take_follower_role(self) -> None:
+        """Leave the vendor's own leader mode, from the next power cycle on."""
+        self._link.send([codec.follower_role()])
+
+    def describe(self) -> list[str]:
+        states = [self._frames[it] for it in codec.MOTOR_STATES if it in self._frames]
+        if not states:
+            return []
+        volts, _, heat, _, _ = zip(*map(codec.MOTOR_STATE.unpack, states), strict=True)
+        firmware = self.firmware or "unknown"
+        return [f"firmware {firmware}, {min(volts) / 10:.1f} V, hottest motor {max(heat)} °C"]
 
     def close(self) -> None:
-        self._bus.shutdown()
+        self._link.close()
 
-    def _receive(self) -> None:
-        try:
-            while (message := self._bus.recv(0)) is not None:
-                can_id = message.arbitration_id
-                if can_id in self._heard_s and message.dlc == 8:
-                    self._frames[can_id] = bytes(message.data)
-                    self._heard_s[can_id] = self._now_s
-                elif can_id == codec.FIRMWARE and self._firmware is None:
-                    self._firmware_reply = self._firmware_reply[-16:] + message.data
-                    self._firmware = codec.firmware_version(self._firmware_reply)
-        except can.CanError as error:
-            raise DeviceError(f"CAN receive failed: {error}") from error
+    def _motors_on(self) -> list[int]:
+        return [self._frames[it][5] & codec.ENABLED_BIT for it in codec.MOTOR_STATES]
 
-    def _decode_position(self) -> Vector:
-        codes = [c for i in codec.JOINT_POSITIONS for c in codec.JOINT_PAIR.unpack(self._frames[i])]
-        codes.append(codec.GRIPPER.unpack(self._frames[codec.GRIPPER_POSITION])[0])
-        position: Vector = np.array(codes) / 1000
-        excess = np.maximum(PIPERX.lower - position, position - PIPERX.upper)
-        if excess[worst := int(excess.argmax())] > RANGE_MARGIN:
-            raise DeviceError(
-                f"{PIPERX.names[worst]} reads {position[worst]:.1f}, out of its range"
-            )
-        return position
+    def _free_gripper(self) -> Frame:
+        return codec.gripper_target(max(self._position[6], 0), 0, enabled=False)
 
-    def _require_torque_firmware(self) -> None:
-        if self._firmware is None:
-            if self._may_retry():
-                self._send([codec.firmware_query()])
-            raise DeviceError("the arm has not told its firmware version")
-        if self._firmware < codec.MIT_FIRMWARE:
-            found, needed = ("{}.{}-{}".format(*v) for v in (self._firmware, codec.MIT_FIRMWARE))
-            raise DeviceError(f"a leader needs firmware {needed} or later, and this has {found}")
+    def _receive(self, now_s: float) -> None:
+        # A socket that was left to fill up has kept its oldest frames.
+        are_recent = now_s - self._now_s <= self._gap_s
+        self._now_s = now_s
+        for can_id, data in self._link.receive():
+            if can_id == codec.FIRMWARE:
+                self._firmware_reply = self._firmware_reply[-16:] + data
+                self.firmware = version_in(self._firmware_reply) or self.firmware
+            elif can_id == codec.LIMITS:
+                self._narrow_range(data)
+            elif are_recent:
+                self._frames[can_id], self._heard_s[can_id] = data, now_s
 
-    def _enable_in_place(self) -> None:
-        if self._may_retry():
-            self._mode = None
-            here = codec.joint_frames(codec.JOINT_TARGETS, self._position[:6].tolist())
-            self._send_in_mode(codec.STREAMING, [*here, codec.enable_all()])
+    def _silence(self) -> str:
+        limit_s = self._now_s - self._timeout_s
+        silent = [FEEDBACK[it] for it, heard_s in self._heard_s.items() if heard_s < limit_s]
+        if self._heard_s[codec.STATUS] < limit_s + self._gap_s:
+            return "no feedback from the arm; check its power and CAN cable"
+        return f"no feedback from {silent[0]}; check its cable"
 
-    def _may_retry(self) -> bool:
-        due = self._now_s - self._retried_s >= RETRY_PERIOD_S
-        if due:
-            self._retried_s = self._now_s
-        return due
+    def _ask(self) -> None:
+        """One question at a time, to leave room in the adapter's short queue."""
+        if self._now_s - self._asked_s >= RETRY_PERIOD_S:
+            self._asked_s = self._now_s
+            if self.firmware is None:
+                self._link.send([codec.firmware_query()])
+            elif self._limits_unheard and self._limit_queries_left:
+                self._limit_queries_left -= 1
+                self._link.send([codec.limits_query(self._limits_unheard[0])])
+                self._limits_unheard.rotate(-1)
 
-    def _send_in_mode(self, mode: codec.Frame, frames: list[codec.Frame]) -> None:
-        """A mode change with no setpoint behind it leaves the arm limp, so they go together."""
-        status = self._frames.get(codec.STATUS)
-        was_lost = status is None or status[2] != mode[1][1]
-        if was_lost or mode != self._mode or self._now_s - self._mode_sent_s > MODE_PERIOD_S:
-            self._send([mode])
-            self._mode, self._mode_sent_s = mode, self._now_s
-        self._send(frames)
+    def _narrow_range(self, data: bytes) -> None:
+        """The arm faults on a target beyond the limits that are stored in it."""
+        number, upper, lower, _ = codec.JOINT_LIMITS.unpack(data)
+        if number - 1 in self._limits_unheard and lower < upper:
+            self._limits_unheard.remove(number - 1)
+            self._asked_s = -inf
+            name, (low, high) = list(PIPERX.ranges.items())[number - 1]
+            narrowed = max(low, lower / 10), min(high, upper / 10)
+            self.joints = self.joints.with_ranges({name: narrowed})
 
-    def _send(self, frames: Iterable[codec.Frame]) -> None:
-        try:
-            for can_id, data in frames:
-                self._bus.send(can.Message(arbitration_id=can_id, data=data, is_extended_id=False))
-        except can.CanError as error:
-            raise DeviceError(f"CAN send failed: {error}") from error
+    def _needs_mode(self, move_mode: int) -> bool:
+        """Whether the mode must go out with this setpoint: it is new, was lost, or is due."""
+        control, _, reported = self._frames[codec.STATUS][:3]
+        is_set = control == codec.CONTROL_CAN and reported == self._move_mode == move_mode
+        if is_set and self._now_s - self._mode_sent_s < MODE_PERIOD_S:
+            return False
+        self._move_mode, self._mode_sent_s = move_mode, self._now_s
+        return True

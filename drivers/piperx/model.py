@@ -1,11 +1,15 @@
-"""The PiperX's kinematics and masses. The figures are from AgileX's agx_arm_urdf (MIT)."""
+"""The PiperX's kinematics and masses. The figures are from AgileX's agx_arm_urdf (MIT).
+
+The flange's offset is pyAgxArm's, which the URDF rounds to the millimetre.
+"""
 
 from dataclasses import dataclass
-from math import cos, pi, sin
+from math import pi
 
 import numpy as np
 
 from evorl.spec.arrays import Vector
+from evorl.spec.geometry import turn
 
 GRAVITY_M_S2 = 9.81
 Triple = tuple[float, float, float]
@@ -27,20 +31,11 @@ LINKS = (
     Link((0.28503, 0, 0), (0, 0, 2.8380798), 0.67, (0.2014, -0.00418, -0.00141)),
     Link((0.27364, 0, 0), (0, 0, 0.0806342), 0.39, (0.059, -0.05831, 0.002)),
     Link((0.07466, 0, 0), (-pi / 2, pi / 2, 0), 0.35, (0.00005, -0.01282, -0.00429)),
-    Link((0, -0.035, 0), (pi / 2, 0, 0), 0.007, (0, 0, -0.0035)),
+    Link((0, -0.03526, 0), (pi / 2, 0, 0), 0.007, (0, 0, -0.0035)),
 )
 GRIPPER_BASE = Link((0, 0, 0), (0, 0, pi / 2), 0.45, (-0.00018, 0.00008, 0.03214))
 FINGER_MASS_KG = 0.025
 FINGER_REACH_M = 0.1358
-
-
-def turn(axis: int, angle_rad: float) -> Vector:
-    """A 4×4 rotation about x, y or z."""
-    a, b = (axis + 1) % 3, (axis + 2) % 3
-    matrix = np.eye(4)
-    matrix[a, a] = matrix[b, b] = cos(angle_rad)
-    matrix[a, b], matrix[b, a] = -sin(angle_rad), sin(angle_rad)
-    return matrix
 
 
 def mount(link: Link) -> Vector:

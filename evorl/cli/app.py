@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from evorl.cli import collect, serve, train
+from evorl.cli import collect, rig, serve, train
 from evorl.spec.errors import EvorlError
 
 LEARN_MODULES = ("safetensors", "tokenizers", "torch")
@@ -16,7 +16,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (collect.demo, collect.collect, train.train, serve.serve, serve.swap):
+for command in (
+    collect.demo,
+    *(rig.setup, rig.calibrate, rig.doctor, collect.collect, rig.park),
+    *(train.train, serve.serve, serve.swap),
+    rig.emulate,
+):
     app.command()(command)
 
 

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from evorl.cli.rig import RigOption
 from evorl.spec.errors import EvorlError
 
 DEMO_RIG, DEMO_CHECKPOINT, DEMO_TASK = "sim-piperx", "sim-piperx-insertion", "Insert the screw"
@@ -29,9 +30,7 @@ EpisodesOption = Annotated[
 def collect(
     dataset: DatasetOption,
     task: Annotated[str, typer.Option(help="The instruction, for the policy and the recording.")],
-    rig: Annotated[
-        str | None, typer.Option(help="A rig file, or sim-piperx. Default: yours.")
-    ] = None,
+    rig: RigOption = None,
     policy: Annotated[
         str | None, typer.Option(help="A policy server's endpoint. Leave it out to demonstrate.")
     ] = None,
@@ -40,6 +39,9 @@ def collect(
     seed: Annotated[int, typer.Option(min=0, help="The simulator's first scene.")] = 0,
     lockstep: Annotated[
         bool, typer.Option("--lockstep", help="Simulate without ROS, at full speed.")
+    ] = False,
+    shadow: Annotated[
+        bool, typer.Option("--shadow", help="You drive. The policy's targets are only recorded.")
     ] = False,
 ) -> None:
     """Record demonstrations, or a policy with your corrections."""
@@ -55,6 +57,7 @@ def collect(
         dataset,
         task,
         policy,
+        shadow=shadow,
         scripted_operator=scripted,
         episodes=episodes,
         seed=seed,

@@ -39,7 +39,7 @@ def serve(
     with_parent: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """Serve a checkpoint to robots."""
-    from evorl.robot_runtime.lifetime import StopFlag
+    from evorl.spec.lifetime import StopFlag
 
     should_stop = StopFlag(with_parent=with_parent)
 

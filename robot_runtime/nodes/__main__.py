@@ -6,8 +6,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from evorl.robot_runtime.lifetime import RIG_STOP_SIGNALS, StopFlag, claim_real_time
 from evorl.spec.errors import EvorlError
+from evorl.spec.lifetime import RIG_STOP_SIGNALS, StopFlag, claim_real_time
 
 REAL_TIME_PRIORITY = {"pedal": 12, "arbiter": 11, "arm": 10}
 NICENESS = {"recorder": 5}

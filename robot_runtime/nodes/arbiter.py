@@ -8,11 +8,10 @@ from typing import Any
 
 from std_srvs.srv import Trigger
 
-from evorl.robot_runtime.arbiter import Arbiter
 from evorl.robot_runtime.flight_log import Entry, FlightLog
-from evorl.robot_runtime.metronome import Metronome, sleep_until
 from evorl.robot_runtime.nodes.base import RigNode
 from evorl.spec.control import Event, Mode
+from evorl.spec.metronome import Metronome, sleep_until
 from evorl.spec.tick import NS_PER_S, ArmReading, Health, Inputs, PedalReading, Tick
 
 EXECUTOR_MARGIN_NS = 1_000_000  # the executor returns late, so the last stretch is slept
@@ -22,8 +21,7 @@ LAST_TICKS = 5  # so that the final pause and ending reach everyone
 class ArbiterShell:
     def __init__(self, node: RigNode) -> None:
         self._node, rig, topics = node, node.rig, node.topics
-        has_policy = node.run.policy is not None
-        self._arbiter = Arbiter(rig, has_policy=has_policy, takes_wanted=node.run.episodes)
+        self._arbiter = node.run.new_arbiter()
         self._arm_inboxes = {
             arm: node.inbox(topics.joint_states(arm), 1, reliable=False) for arm in rig.arm_ports
         }

@@ -96,13 +96,15 @@ class RigNode(Node):
                 self.report(str(error))
                 time.sleep(RETRY_S)
 
-    def report(self, problem: str, figures: Callable[[], dict[str, Any]] = dict) -> None:
+    def report(
+        self, problem: str, figures: Callable[[], dict[str, Any]] = dict, *, is_mild: bool = False
+    ) -> None:
         """Call on every cycle. A change goes out at once, and otherwise a heartbeat."""
         now_ns = time.monotonic_ns()
         changed, self._problem = problem != self._problem, problem
         if changed or now_ns - self._heartbeat_ns > HEARTBEAT_NS:
             self._heartbeat_ns = now_ns
-            health = Health(stamp_ns=now_ns, problem=problem)
+            health = Health(stamp_ns=now_ns, problem=problem, is_mild=is_mild)
             self._send_health(Report(self.get_name(), health, {}))
             if changed or now_ns - self._diagnostics_ns > DIAGNOSTICS_NS:
                 self._diagnostics_ns = now_ns

@@ -1,27 +1,25 @@
-"""The pedal: each edge at once, and its state at 30 Hz for as long as it is plugged in."""
+"""The pedals: each edge at once, and their state at 30 Hz for as long as all are plugged in."""
 
 import time
 from contextlib import closing
-from pathlib import Path
 
-from evorl.drivers.pedal import RELEASE_SETTLE_S, FootSwitch
-from evorl.robot_runtime.monitor import PEDAL
+from evorl.drivers.pedal import RELEASE_SETTLE_S
 from evorl.robot_runtime.nodes.base import RigNode
+from evorl.spec.rig import PEDALS
 from evorl.spec.tick import PedalReading
 
 
 def main(node: RigNode) -> None:
-    pedal = node.rig.pedal
-    assert pedal is not None
-    node.show_parameters(pedal.model_dump())
+    for name, pedal in zip(PEDALS, node.rig.pedals, strict=False):
+        prefix = "" if pedal is node.rig.pedal else f"{name}."
+        node.show_parameters({prefix + key: it for key, it in pedal.model_dump().items()})
     send = node.sender(node.topics.pedal)
-    device = Path(node.run.address(PEDAL, pedal.device))
 
     def watch() -> None:
-        with closing(FootSwitch(device, pedal.key_code)) as switch:
+        with closing(node.run.devices.pedals()) as switches:
             while not node.should_stop():
-                pressed = switch.wait(RELEASE_SETTLE_S)
-                send(PedalReading(stamp_ns=time.monotonic_ns(), pressed=pressed))
+                first, *others = switches.wait(RELEASE_SETTLE_S)
+                send(PedalReading(stamp_ns=time.monotonic_ns(), pressed=first, others=others))
                 node.report("")
 
     node.keep_connected(watch)

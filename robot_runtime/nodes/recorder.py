@@ -2,10 +2,10 @@
 
 import time
 
-from evorl.robot_runtime.metronome import Metronome
 from evorl.robot_runtime.nodes.base import RigNode
 from evorl.robot_runtime.recorder import Recorder
 from evorl.robot_runtime.say import say_saved
+from evorl.spec.metronome import Metronome
 
 BACKLOG_S = 10
 LAST_TICK_WAIT_S = 2.0

@@ -8,10 +8,11 @@ import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from evorl.robot_runtime.narrator import KEY_HELP, Narrator, keys_in
+from evorl.robot_runtime.narrator import KEY_HELP, Narrator, keys_in, pedal_help
 from evorl.robot_runtime.nodes.base import RigNode
 from evorl.robot_runtime.nodes.buttons import Buttons
 from evorl.robot_runtime.say import say
+from evorl.robot_runtime.sounds import Cues, Speaker
 
 POLL_S = 0.05
 
@@ -41,6 +42,7 @@ def _keyboards() -> Iterator[list[int]]:
 def main(node: RigNode) -> None:
     narrator, buttons = Narrator(), Buttons(node, say)
     ticks = node.inbox(node.topics.tick, node.rig.fps)
+    cues, speaker = Cues(), Speaker(node.run.sockets) if node.rig.sounds else None
     heard_s = None
     with _keyboards() as keyboards:
         services = f"ros2 service call {node.rig.namespace}/pause std_srvs/srv/Trigger"
@@ -49,6 +51,8 @@ def main(node: RigNode) -> None:
             if keyboards
             else f"No terminal, so no keys. Use the services, as in: {services}"
         )
+        for line in pedal_help(node.rig, has_policy=node.run.policy_drives):
+            say(line)
         while not node.should_stop():
             for keyboard in select.select(keyboards, [], [], POLL_S)[0]:
                 typed = b""
@@ -62,8 +66,12 @@ def main(node: RigNode) -> None:
                 heard_s = time.monotonic()
                 for line in narrator.lines(tick):
                     say(line)
+                if speaker and (cue := cues.cue(tick)):
+                    speaker.play(cue)
             if heard_s and time.monotonic() - heard_s > node.rig.control.device_loss_s:
                 say("Fault: the arbiter has gone silent. Each arm holds by itself.")
                 heard_s = None
+                if speaker:
+                    speaker.play("fault")
             node.spin(0)
             node.report("" if buttons.are_connected else "its keys are not connected yet")

@@ -57,9 +57,9 @@ class Topics:
         self.pedal = self._stamped(
             "pedal",
             Joy,
-            lambda it: (it.stamp_ns, {"buttons": [int(it.pressed)]}),
+            lambda it: (it.stamp_ns, {"buttons": [int(it.pressed), *map(int, it.others)]}),
             lambda stamp_ns, message: PedalReading(
-                stamp_ns=stamp_ns, pressed=bool(message.buttons[0])
+                stamp_ns=stamp_ns, pressed=message.buttons[0], others=list(message.buttons[1:])
             ),
         )
 
@@ -97,8 +97,9 @@ class Topics:
         prefix = f"{self._run.rig.name}: "
 
         def fields(report: Report) -> tuple[int, dict[str, Any]]:
+            trouble = DiagnosticStatus.WARN if report.health.is_mild else DiagnosticStatus.ERROR
             status = DiagnosticStatus(
-                level=DiagnosticStatus.ERROR if report.health.problem else DiagnosticStatus.OK,
+                level=trouble if report.health.problem else DiagnosticStatus.OK,
                 name=prefix + report.node,
                 message=report.health.problem,
                 hardware_id=self._run.rig.name,
@@ -108,7 +109,8 @@ class Topics:
 
         def report(stamp_ns: int, message: Any) -> Report:
             (status,) = message.status
-            health = Health(stamp_ns=stamp_ns, problem=status.message)
+            is_mild = status.level == DiagnosticStatus.WARN
+            health = Health(stamp_ns=stamp_ns, problem=status.message, is_mild=is_mild)
             figures = {pair.key: pair.value for pair in status.values}
             return Report(status.name.removeprefix(prefix), health, figures)
 

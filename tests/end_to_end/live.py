@@ -29,6 +29,8 @@ LENIENT = {
     "device_loss_s": 2,
     "policy_timeout_s": 10,
     "tracking_error_deg": 45,
+    "stall_s": 5,
+    "guardian_timeout_s": 1,
 }
 
 

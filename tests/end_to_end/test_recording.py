@@ -15,7 +15,7 @@ from evorl.episodes.video import read_video
 from evorl.policy.checkpoint import checkpoint_id
 from evorl.robot_runtime.flight_log import read_flight_log, replay
 from evorl.sim.renderer import Renderer
-from evorl.sim.world import World
+from evorl.sim.robots import new_world
 from tests.end_to_end.live import EVORL, Live
 from tests.rigs import TASK
 
@@ -130,7 +130,7 @@ def test_the_source_changes_on_the_frame_where_control_did(corrected):
 
 def test_each_rows_images_are_the_newest_that_its_tick_knew(corrected):
     shots, rig = corrected.emulator_log("qpos"), corrected.run.rig
-    shots_ns, world = np.array([shot["stamp_ns"] for shot in shots]), World(rig, seed=0)
+    shots_ns, world = np.array([shot["stamp_ns"] for shot in shots]), new_world(rig, seed=0)
     known = {
         it.tick.stamp_ns: it.inputs.image_stamps_ns for it in read_flight_log(corrected.run.logs)
     }

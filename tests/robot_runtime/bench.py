@@ -3,6 +3,7 @@
 import numpy as np
 
 from evorl.robot_runtime.arbiter import Arbiter
+from evorl.sim.robots import simulated_calibration
 from evorl.spec.control import ControlSource, Event, Mode
 from evorl.spec.tick import NS_PER_S, ArmReading, Chunk, Health, Inputs, PedalReading
 from tests.rigs import sim_rig
@@ -24,14 +25,20 @@ def sweep(request):
 
 
 class Bench:
-    def __init__(self, *, has_policy=True, takes_wanted=None, **sections):
+    def __init__(self, *, has_policy=True, has_shadow=False, takes_wanted=None, **sections):
         self.rig = sim_rig(**sections)
-        self.arbiter = Arbiter(self.rig, has_policy=has_policy, takes_wanted=takes_wanted)
+        self.arbiter = Arbiter(
+            self.rig,
+            simulated_calibration(self.rig),
+            has_policy=has_policy,
+            has_shadow=has_shadow,
+            takes_wanted=takes_wanted,
+        )
         self.follower, self.leader = HOME.copy(), HOME.copy()
         self.stuck = set()  # roles that ignore their commands
         self.silent = set()  # devices that have stopped reporting
         self.reports = {}  # problems that nodes report
-        self.pedal_down = False
+        self.pedal_down, self.others_down = False, [False] * (len(self.rig.pedals) - 1)
         self.policy, self.delay_ticks, self.checkpoint = sweep, 2, "first"
         self.now_ns = NS_PER_S
         self.ticks, self.requests, self.inputs = [], [], []
@@ -56,7 +63,10 @@ class Bench:
             arms=self._arms,
             image_stamps_ns=self._images,
             health=self._health,
-            pedal=[PedalReading(stamp_ns=self.now_ns, pressed=down) for down in pedal],
+            pedal=[
+                PedalReading(stamp_ns=self.now_ns, pressed=down, others=self.others_down)
+                for down in pedal
+            ],
             events=list(events),
             chunks=[*due, *chunks],
         )

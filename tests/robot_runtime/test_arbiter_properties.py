@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from evorl.robot_runtime.arbiter import Arbiter
+from evorl.sim.robots import simulated_calibration
 from evorl.spec.control import ControlSource, Event, Mode
 from evorl.spec.tick import Inputs
 from tests.robot_runtime.bench import Bench
@@ -116,6 +117,6 @@ def test_each_take_has_every_frame_and_one_ending(days):
 
 def test_stored_inputs_replay_to_the_same_ticks(days):
     for bench in days[:4]:
-        arbiter = Arbiter(bench.rig, has_policy=True)
+        arbiter = Arbiter(bench.rig, simulated_calibration(bench.rig), has_policy=True)
         stored = (Inputs.model_validate_json(it.model_dump_json()) for it in bench.inputs)
         assert [arbiter.step(inputs)[0] for inputs in stored] == bench.ticks

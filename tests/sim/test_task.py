@@ -1,22 +1,23 @@
 """The scene and the scripted operator, in lockstep through the real drivers and arbiter."""
 
+import mujoco
 import numpy as np
 import pytest
 
 from evorl.robot_runtime.collection import Collection
 from evorl.robot_runtime.lockstep import run_lockstep
 from evorl.robot_runtime.recorder import Recorder
-from evorl.sim.layout import draw_layout
+from evorl.sim.piperx.layout import draw_layout
+from evorl.sim.piperx.scene import SCREW_TIP_M, SLEEVE_MOUTH_M
 from evorl.sim.poses import Reach, difference, pose
-from evorl.sim.scene import SCREW_TIP_M, SLEEVE_MOUTH_M
-from evorl.sim.world import World
+from evorl.sim.robots import new_world
 from evorl.spec.rig import Scene
 from evorl.spec.tick import Chunk
 from tests.rigs import TASK, sim_rig
 
 
-def collect(root, episodes, policy=None, corrects=True, seed=0, **scene):
-    rig = sim_rig(size_px=(64, 48), sim=scene)
+def collect(root, episodes, policy=None, corrects=True, seed=0, robot="piperx", arms=None, **scene):
+    rig = sim_rig(size_px=(64, 48), robot=robot, arms=arms or {}, sim=scene)
     collection = Collection(rig, root, TASK, episodes=episodes, seed=seed, lockstep=True)
     run = collection.run.model_copy(update={"policy": policy and "in this process"})
     run_lockstep(run, Recorder(run), policy, corrects=corrects)
@@ -37,6 +38,7 @@ def standing_still(request, _jpegs):
         ({"pairs": 5, "parts_start": "table"}, 2),
         ({"pairs": 2, "parts_start": "grippers", "clearance_mm": 6}, 1),
         ({"clearance_mm": 1}, 3),
+        ({"robot": "so101"}, 3),
     ],
 )
 def test_the_scripted_operator_completes_the_task(tmp_path, scene, episodes):
@@ -44,9 +46,29 @@ def test_the_scripted_operator_completes_the_task(tmp_path, scene, episodes):
     assert [(card.outcome, card.operator) for card in cards] == [("success", "scripted")] * episodes
 
 
-def test_the_scripted_operator_rescues_a_policy_that_fails_alone(tmp_path):
-    (alone,) = collect(tmp_path / "alone", 1, standing_still, corrects=False).episodes()
-    (helped,) = collect(tmp_path / "helped", 1, standing_still).episodes()
+@pytest.mark.parametrize(
+    ("robot", "absent", "robot_type", "first_joint"),
+    [
+        ("piperx", "left", "piperx", "joint_1.pos"),
+        ("so101", "right", "so_follower", "shoulder_pan.pos"),
+    ],
+)
+def test_one_pair_records_under_lerobots_names(tmp_path, robot, absent, robot_type, first_joint):
+    dataset = collect(tmp_path, 1, robot=robot, arms={absent: None})
+    names = list(dataset.card.interface.joint_units)
+    assert (dataset.card.robot_type, names[0], names[-1]) == (
+        robot_type,
+        first_joint,
+        "gripper.pos",
+    )
+    assert dataset.columns(0)["action"].shape[1] == len(names)
+    assert dataset.episode(0).outcome == "success"
+
+
+@pytest.mark.parametrize("robot", ["piperx", "so101"])
+def test_the_scripted_operator_rescues_a_policy_that_fails_alone(tmp_path, robot):
+    (alone,) = collect(tmp_path / "alone", 1, standing_still, False, robot=robot).episodes()
+    (helped,) = collect(tmp_path / "helped", 1, standing_still, robot=robot).episodes()
     assert (alone.kind, alone.outcome) == ("autonomous", "failure")
     assert (helped.kind, helped.outcome, helped.takeovers) == ("intervention", "success", 2)
 
@@ -77,7 +99,7 @@ def test_a_seed_repeats_and_a_resumed_dataset_goes_on_to_the_next(tmp_path):
 
 @pytest.mark.parametrize(("miss_mm", "fits"), [(0, True), (2.7, True), (3.4, False), (20, False)])
 def test_the_clearance_is_what_the_contacts_allow(miss_mm, fits):
-    world, layout = World(sim_rig(), seed=0), draw_layout(Scene(), 0)
+    world, layout = new_world(sim_rig(), seed=0), draw_layout(Scene(), 0)
     layout.parts["left"][0] = pose(z_m=0.4)
     layout.parts["right"][0] = pose(
         SLEEVE_MOUTH_M + SCREW_TIP_M - 0.025, miss_mm / 1000, 0.4, np.pi
@@ -87,8 +109,10 @@ def test_the_clearance_is_what_the_contacts_allow(miss_mm, fits):
     assert (world.data.ncon == 0 and world.next_pair() is None) == fits
 
 
-def test_the_operators_kinematics_agree_with_the_physics():
-    world = World(sim_rig(), seed=3)
+@pytest.mark.parametrize("robot", ["piperx", "so101"])
+def test_the_operators_kinematics_agree_with_the_physics(robot):
+    world = new_world(sim_rig(robot=robot), seed=3)
+    mujoco.mj_kinematics(world.model, world.data)
     for side in ("left", "right"):
-        reach = Reach(side, world.bodies[f"{side}_follower"].position[:6])
+        reach = Reach(world.KINEMATICS, side, world.bodies[f"{side}_follower"].position[:-1])
         assert np.abs(difference(reach.grip, world.grip_pose(side))).max() < 1e-4

@@ -1,21 +1,14 @@
 """Where the arms and the parts start, drawn from a seed."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from evorl.sim.piperx.scene import HEADING_RAD, PART_HALF_M
 from evorl.sim.poses import Pose, pose
-from evorl.sim.scene import HEADING_RAD, PART_HALF_M
+from evorl.sim.world import Layout
 from evorl.spec.rig import SIDES, Scene
 
 _OUTWARD = {"left": -1, "right": 1}
 PAIR_SPACING_M = 0.075
-
-
-@dataclass(frozen=True)
-class Layout:
-    grips: dict[str, Pose]
-    parts: dict[str, list[Pose]]  # by the side that handles them
 
 
 def table_spot(side: str, pair: int, pairs: int) -> Pose:

@@ -1,0 +1,118 @@
+"""A PiperX that can also be weightless. It takes torque frames only while a guardian watches."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Protocol
+
+import can
+import numpy as np
+
+from evorl.drivers.arm import Connection
+from evorl.drivers.can_bus import open_bus
+from evorl.drivers.piperx import codec
+from evorl.drivers.piperx.driver import PiperX
+from evorl.drivers.piperx.firmware import Profile, profile_of
+from evorl.drivers.piperx.guardian import GuardianProcess
+from evorl.drivers.piperx.model import gravity_torques_nm
+from evorl.spec.arrays import Vector
+from evorl.spec.calibration import Commissioning
+from evorl.spec.errors import DeviceError
+
+# A free joint is tied by a spring to where it was last seen. That feels like slight drag, and if
+# the frames stop, it outweighs any change in the arm's weight, so that the arm cannot run away.
+TETHER_NM_RAD = (5.0, 30.0, 20.0, 6.0, 3.0, 1.0)
+DAMPING_NM_S_RAD = (0.1, 0.2, 0.2, 0.05, 0.05, 0.05)
+
+
+class Guard(Protocol):
+    def check(self) -> None:
+        """Raises DeviceError unless a guardian is watching."""
+
+    def close(self) -> None: ...
+
+
+def connect_leader(connection: Connection) -> "PiperXLeader":
+    control, bus = connection.control, open_bus(connection.port)
+    guard = GuardianProcess(connection.port, control.guardian_timeout_s, control.arm_timeout_s)
+    return PiperXLeader(bus, control.arm_timeout_s, guard, connection.calibration.commissioning)
+
+
+def fitting_profile(firmware: str | None, commissioning: Commissioning | None) -> Profile:
+    """Raises DeviceError unless this leader may be sent torque frames."""
+    if firmware is None:
+        raise DeviceError("the arm has not told its firmware version")
+    if (profile := profile_of(firmware)) is None:
+        raise DeviceError(
+            f"firmware {firmware} is unknown, so it gets no torque frames; upgrade evorl"
+        )
+    if commissioning is None:
+        raise DeviceError("this leader has not been commissioned; run `evorl calibrate`")
+    if commissioning.firmware != firmware:
+        raise DeviceError(
+            f"this leader was commissioned on firmware {commissioning.firmware}, and now has "
+            f"{firmware}; run `evorl calibrate`"
+        )
+    return profile
+
+
+class PiperXLeader(PiperX):
+    def __init__(
+        self, bus: can.BusABC, timeout_s: float, guard: Guard, commissioning: Commissioning | None
+    ) -> None:
+        super().__init__(bus, timeout_s)
+        self._guard = guard
+        self._tether_rad: Vector | None = None
+        self.commissioning = commissioning
+
+    @property
+    def is_in_torque_mode(self) -> bool:
+        return self._frames[codec.STATUS][2] in codec.MIT_MOVE_MODES
+
+    def read(self, now_s: float) -> Vector | None:
+        position = super().read(now_s)
+        try:
+            self._guard.check()
+        except DeviceError:
+            if position is not None and self.is_in_torque_mode:
+                with suppress(DeviceError):
+                    self.move(position)
+            raise
+        fitting_profile(self.firmware, self.commissioning)
+        return position
+
+    def move(self, target: Vector) -> None:
+        self._tether_rad = None
+        super().move(target)
+
+    def float_freely(self) -> None:
+        profile = fitting_profile(self.firmware, self.commissioning)
+        assert self.commissioning is not None
+        angles_rad = np.radians(self._position[:6])
+        torques_nm = gravity_torques_nm(angles_rad) * self.commissioning.torque_scales
+        # Torque mode has no joint limits, so the tether stops at them.
+        tether_rad = np.radians(np.clip(self._position, self.joints.lower, self.joints.upper)[:6])
+        if self._tether_rad is not None:
+            # Some firmware cannot carry an outstretched arm. Then the tether stops following it
+            # down, and takes the rest of the weight.
+            beyond_reach = np.abs(torques_nm) > [profile.reach_nm(joint) for joint in range(6)]
+            sinking = (self._tether_rad - tether_rad) * torques_nm > 0
+            tether_rad = np.where(beyond_reach & sinking, self._tether_rad, tether_rad)
+        self._tether_rad = tether_rad
+        self.pull(tether_rad, TETHER_NM_RAD, DAMPING_NM_S_RAD, torques_nm)
+
+    def pull(
+        self, towards_rad: Vector, kp: Sequence[float], kd: Sequence[float], torques_nm: Vector
+    ) -> None:
+        """Make each joint a damped spring with a constant torque, and free the gripper."""
+        profile = fitting_profile(self.firmware, self.commissioning)
+        rows = zip(towards_rad.tolist(), kp, kd, torques_nm.tolist(), strict=True)
+        frames = [profile.spring(joint, *row) for joint, row in enumerate(rows)]
+        if self._needs_mode(profile.move_mode):
+            frames.insert(0, codec.mode(profile.move_mode))
+        self._target = None
+        self._grip.may_command(0, is_on=False)  # whatever it held, it holds no more
+        self._link.send([*frames, self._free_gripper()])
+
+    def close(self) -> None:
+        super().close()
+        self._guard.close()

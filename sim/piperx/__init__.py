@@ -1,0 +1,1 @@
+"""The simulated PiperX rig, on which a screw goes into a sleeve."""
