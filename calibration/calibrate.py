@@ -115,8 +115,8 @@ class Calibrator:
         while True:
             self._stage.clock()
             sweep.add(bus.positions())
-            dialog.show(sweep.table())
             if dialog.answer() is None:
+                dialog.show(sweep.table())
                 continue
             if sweep.is_spoilt:
                 raise DeviceError(
@@ -148,7 +148,7 @@ class Calibrator:
                 if not (failures := [it for it in pairs if it.level is Level.FAILURE]):
                     break
                 dialog.say(
-                    "\n".join(f"The {it.subject}'s {it.text.split(';')[0]}." for it in failures)
+                    "\n".join(f"The {it.subject}: {it.text.split(';')[0]}." for it in failures)
                 )
                 if not dialog.confirm("Are they in different poses? Say yes to try again.", True):
                     raise RigError(

@@ -59,7 +59,7 @@ class Wizard:
         self._write(settings)
         self._dialog.say(f"\nWrote {self._path}.")
         self._dialog.say(
-            f"So that the devices come up by themselves, install these:\n{installation}"
+            f"On a real rig, install these, so that its devices come up by themselves:\n{installation}"
         )
         return rig
 

@@ -8,7 +8,7 @@ from evorl.spec.arrays import Vector
 from evorl.spec.embodiment import Joints
 
 HAND_LAG_S = 0.03
-BLOCKED_DAMPING = 1e5
+BLOCKED_INERTIA = 1e6
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class ArmBody:
         joint = model.joint(f"{name}_{first}")
         self.qpos: Vector = data.qpos[joint.qposadr[0] :][:count]
         self._qvel = data.qvel[joint.dofadr[0] :][:count]
-        self._damping = model.dof_damping[joint.dofadr[0] :][:count]
-        self._own_damping = self._damping.copy()
+        self._inertia = model.dof_armature[joint.dofadr[0] :][:count]
+        self._own_inertia = self._inertia.copy()
         self.motors = Springs(model, data, f"{name}_motor_{first}", count)
         self._hand = Springs(model, data, f"{name}_hand_{first}", count)
 
@@ -79,6 +79,6 @@ class ArmBody:
 
     def block(self, joint: int | None) -> None:
         """Jam one joint where it is, or free them all."""
-        self._damping[:] = self._own_damping
+        self._inertia[:] = self._own_inertia
         if joint is not None:
-            self._damping[joint] = BLOCKED_DAMPING
+            self._inertia[joint], self._qvel[joint] = BLOCKED_INERTIA, 0

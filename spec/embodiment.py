@@ -110,7 +110,7 @@ EMBODIMENTS = {
         joints=PIPERX,
         cycle_hz=200,
         slack_deg=3.0,
-        drooping=("joint_4", "joint_5"),
+        drooping=("joint_4", "joint_5", "joint_6"),
         cameras=("camera_top", "camera_wrist_left", "camera_wrist_right"),
     ),
     "so101": Embodiment(

@@ -17,8 +17,11 @@ class Profile:
     gains: tuple[int, ...] = (1, 1, 1, 1, 1, 1)  # what each joint makes of the wire's torque
     signs: tuple[int, ...] = (1, 1, 1, 1, 1, 1)
 
-    def reach_nm(self, joint: int) -> float:
-        return self.torque_limit_nm * self.gains[joint]
+    def shortfall_nm(self, joint: int, torque_nm: float) -> float:
+        """What the torque field loses of a torque. Eight bits are coarse, and have no zero."""
+        sign, reach_nm = self.signs[joint], self.torque_limit_nm * self.gains[joint]
+        code = _code(sign * torque_nm, self.torque_bits, -reach_nm, reach_nm)
+        return torque_nm - sign * reach_nm * (2 * code / ((1 << self.torque_bits) - 1) - 1)
 
     def spring(
         self, joint: int, position_rad: float, kp: float, kd: float, torque_nm: float

@@ -22,6 +22,7 @@ from evorl.spec.errors import DeviceError
 # the frames stop, it outweighs any change in the arm's weight, so that the arm cannot run away.
 TETHER_NM_RAD = (5.0, 30.0, 20.0, 6.0, 3.0, 1.0)
 DAMPING_NM_S_RAD = (0.1, 0.2, 0.2, 0.05, 0.05, 0.05)
+MAX_STRETCH_RAD = 0.35
 
 
 class Guard(Protocol):
@@ -61,7 +62,6 @@ class PiperXLeader(PiperX):
     ) -> None:
         super().__init__(bus, timeout_s)
         self._guard = guard
-        self._tether_rad: Vector | None = None
         self.commissioning = commissioning
 
     @property
@@ -80,24 +80,13 @@ class PiperXLeader(PiperX):
         fitting_profile(self.firmware, self.commissioning)
         return position
 
-    def move(self, target: Vector) -> None:
-        self._tether_rad = None
-        super().move(target)
-
     def float_freely(self) -> None:
-        profile = fitting_profile(self.firmware, self.commissioning)
+        fitting_profile(self.firmware, self.commissioning)
         assert self.commissioning is not None
         angles_rad = np.radians(self._position[:6])
         torques_nm = gravity_torques_nm(angles_rad) * self.commissioning.torque_scales
         # Torque mode has no joint limits, so the tether stops at them.
         tether_rad = np.radians(np.clip(self._position, self.joints.lower, self.joints.upper)[:6])
-        if self._tether_rad is not None:
-            # Some firmware cannot carry an outstretched arm. Then the tether stops following it
-            # down, and takes the rest of the weight.
-            beyond_reach = np.abs(torques_nm) > [profile.reach_nm(joint) for joint in range(6)]
-            sinking = (self._tether_rad - tether_rad) * torques_nm > 0
-            tether_rad = np.where(beyond_reach & sinking, self._tether_rad, tether_rad)
-        self._tether_rad = tether_rad
         self.pull(tether_rad, TETHER_NM_RAD, DAMPING_NM_S_RAD, torques_nm)
 
     def pull(
@@ -106,7 +95,13 @@ class PiperXLeader(PiperX):
         """Make each joint a damped spring with a constant torque, and free the gripper."""
         profile = fitting_profile(self.firmware, self.commissioning)
         rows = zip(towards_rad.tolist(), kp, kd, torques_nm.tolist(), strict=True)
-        frames = [profile.spring(joint, *row) for joint, row in enumerate(rows)]
+        frames = []
+        for joint, (position_rad, stiffness, damping, torque_nm) in enumerate(rows):
+            # On old firmware a free joint would creep, and an outstretched arm fall, unless the
+            # spring made up what the torque field cannot say.
+            stretch_rad = profile.shortfall_nm(joint, torque_nm) / stiffness
+            position_rad += min(max(stretch_rad, -MAX_STRETCH_RAD), MAX_STRETCH_RAD)
+            frames.append(profile.spring(joint, position_rad, stiffness, damping, torque_nm))
         if self._needs_mode(profile.move_mode):
             frames.insert(0, codec.mode(profile.move_mode))
         self._target = None

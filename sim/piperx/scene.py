@@ -25,6 +25,7 @@ from evorl.spec.rig import SIDES, Rig
 
 HEADING_RAD = {"left": 0.0, "right": pi}
 BASE_X_M = {"left": -0.42, "right": 0.42}
+GEAR_FRICTION_NM = 0.08
 
 PART_HALF_M = 0.014  # both parts are square where they are gripped, so they do not roll
 SCREW_RADIUS_M = 0.005
@@ -68,7 +69,7 @@ def _arm(side: str, role: str) -> str:
     for i in reversed(range(len(LINKS))):
         limits = numbers(np.radians([PIPERX.lower[i] - 2, PIPERX.upper[i] + 2]))
         content = f"""<joint name="{name}_{PIPERX.names[i]}" range="{limits}"
-                       armature="0.02" damping="0.3" frictionloss="{0 if solid else 0.08}"/>"""
+                       armature="0.02" damping="0.3" frictionloss="{0 if solid else GEAR_FRICTION_NM}"/>"""
         if solid:
             content += f'<geom type="cylinder" size="0.03 0.032" rgba="0.15 0.15 0.17 1" {VISUAL}/>'
             if i + 1 < len(LINKS) and any(LINKS[i + 1].origin_m):

@@ -9,6 +9,7 @@ from evorl.sim.piperx.body import PiperXBody
 from evorl.sim.piperx.emulator import FIRMWARE, PiperXEmulator
 from evorl.sim.piperx.layout import draw_layout
 from evorl.sim.piperx.scene import (
+    GEAR_FRICTION_NM,
     KINEMATICS,
     PART_HALF_M,
     SCREW_TIP_M,
@@ -18,6 +19,7 @@ from evorl.sim.piperx.scene import (
 from evorl.sim.poses import inverse
 from evorl.sim.world import Layout, Progress, World
 from evorl.spec.calibration import Calibration, Commissioning
+from evorl.spec.embodiment import PIPERX
 from evorl.spec.rig import SIDES, Rig
 
 INSERTED_DEPTH_M = 0.02
@@ -64,9 +66,12 @@ class Insertion(World):
         return self.scene.pairs
 
     def unbox(self) -> None:
-        super().unbox()
-        for arm in self.arms.values():
+        for name, arm in self.arms.items():
             arm.torque_gains[:] = NEW_TORQUE_GAINS
+            # Followers are built without friction, which only an arm that is off would show.
+            for joint in PIPERX.names[:6]:
+                self.model.joint(f"{name}_{joint}").frictionloss[:] = GEAR_FRICTION_NM
+        super().unbox()
 
     def draw_layout(self, seed: int) -> Layout:
         return draw_layout(self.scene, seed)

@@ -3,7 +3,7 @@ import struct
 
 import pytest
 
-from evorl.drivers.pedal import Debouncer, FootSwitch
+from evorl.drivers.pedal import Debouncer, FootSwitches
 from evorl.spec.errors import DeviceError
 
 
@@ -21,11 +21,11 @@ def test_a_bouncing_press_is_one_press_from_its_first_edge():
 def test_it_reads_its_own_key_through_auto_repeat_until_unplugged(tmp_path):
     os.mkfifo(tmp_path / "pedal")
     device = os.open(tmp_path / "pedal", os.O_RDWR)
-    switch = FootSwitch(tmp_path / "pedal", key_code=48)
+    switch = FootSwitches([(tmp_path / "pedal", 48), (tmp_path / "pedal", 256)])
 
     def after(kind, code, value):
         os.write(device, struct.pack("llHHi", 0, 0, kind, code, value))
-        return switch.wait(1)
+        return switch.wait(1)[0]
 
     assert [after(1, 30, 1), after(4, 48, 1), after(1, 48, 1), after(1, 48, 2)] == [
         False,
@@ -34,7 +34,8 @@ def test_it_reads_its_own_key_through_auto_repeat_until_unplugged(tmp_path):
         True,
     ]
     after(1, 48, 0)
-    assert not switch.wait(0.05)
+    after(1, 256, 1)
+    assert switch.wait(0.05) == [False, True]
     os.close(device)
     with pytest.raises(DeviceError, match="unplugged"):
         switch.wait(1)
@@ -43,4 +44,4 @@ def test_it_reads_its_own_key_through_auto_repeat_until_unplugged(tmp_path):
 
 def test_a_missing_pedal_is_named(tmp_path):
     with pytest.raises(DeviceError, match="nowhere is not plugged in"):
-        FootSwitch(tmp_path / "nowhere", 48)
+        FootSwitches([(tmp_path / "nowhere", 48)])

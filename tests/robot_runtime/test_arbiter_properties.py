@@ -66,13 +66,19 @@ def test_commands_are_finite_in_range_and_within_the_speed_limit(days):
         assert ((joints.lower <= tick.action) & (tick.action <= joints.upper)).all()
         if tick.leader_action:
             start = before.leader_action or tick.leader_state
-            assert (np.abs(np.subtract(tick.leader_action, start)) <= reach).all()
+            is_short = np.abs(np.subtract(tick.leader_action, start)) <= reach
+            # A leader that was pushed off its command is held where it is now.
+            is_in_place = np.abs(np.subtract(tick.leader_action, tick.leader_state)) <= 3 + 1e-9
+            assert (is_short | is_in_place).all()
 
 
 def test_a_hold_moves_nothing_and_neither_does_the_first_tick_of_a_takeover(days):
     for _, before, _, tick in steps(days):
         taking_over = tick.source is ControlSource.HUMAN and before.source is not tick.source
-        if taking_over or (tick.source is ControlSource.HOLD and not tick.fault):
+        if tick.mode is Mode.HOMING:
+            assert not tick.take
+            assert np.abs(np.subtract(tick.action, before.action)).max() <= 30 / 30 + 1e-9
+        elif taking_over or (tick.source is ControlSource.HOLD and not tick.fault):
             np.testing.assert_allclose(tick.action, before.action, atol=1e-9)
 
 
@@ -101,7 +107,7 @@ def test_only_the_operator_lifts_a_pause(days):
     for _, before, inputs, tick in steps(days):
         if before.mode is Mode.PAUSED and tick.mode is not Mode.PAUSED:
             assert Event.RESUME in inputs.events or (
-                Event.START in inputs.events and not before.fault
+                {Event.START, Event.HOME} & set(inputs.events) and not before.fault
             )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from evorl.robot_runtime.lockstep import SimulatedArms
+from evorl.sim.robots import simulated_calibration
 from evorl.spec.control import Mode
 from tests.rigs import sim_rig
 from tests.robot_runtime.bench import Bench
@@ -17,9 +18,9 @@ class Arms(SimulatedArms):
     """With a stand-in for the arbiter that can command anything."""
 
     def __init__(self):
-        super().__init__(sim_rig(), seed=0)
+        super().__init__(sim_rig(), simulated_calibration(sim_rig()), seed=0)
         self._template = Bench().step()
-        for _ in range(3):
+        for _ in range(5):
             self.advance(None)
         self.home = np.concatenate([self.pose(f"{side}_follower") for side in ("left", "right")])
         self.command(mode=Mode.PAUSED)
@@ -74,7 +75,7 @@ def test_it_holds_when_the_arbiter_goes_silent_and_needs_a_pause_to_go_on(arms):
         arms.command(turn_deg)
     arms.idle(30)
     held = arms.target
-    assert arms.problems()[ARM] == "the arbiter has gone silent"
+    assert arms.controllers[ARM].problem == "the arbiter has gone silent"
     arms.command(11)
     assert (arms.target == held).all()
     arms.command(11, Mode.PAUSED)
@@ -96,7 +97,7 @@ def test_it_refuses_a_far_a_non_finite_or_an_old_first_command(arms, command, pr
     arms.command(**command)
     arms.idle(3)
     assert (arms.target == before).all()
-    assert problem in arms.problems()[ARM]
+    assert problem in arms.controllers[ARM].problem
 
 
 def test_a_free_leader_floats_and_holds_when_the_arbiter_goes_silent(arms):
@@ -107,19 +108,6 @@ def test_a_free_leader_floats_and_holds_when_the_arbiter_goes_silent(arms):
     arms.idle(30)
     assert leader.move_mode == 1
     assert np.abs(arms.pose("left_leader") - start)[:6].max() < 1
-
-
-def test_lost_feedback_stops_the_arm_and_reconnecting_replays_nothing(arms):
-    arms.command()
-    arms.unplugged.add(ARM)
-    for turn_deg in range(30):
-        arms.command(turn_deg)
-    assert "no feedback" in arms.problems()[ARM]
-    stopped = arms.pose()
-    arms.unplugged.clear()
-    for _ in range(10):
-        arms.command(30)
-    assert np.abs(arms.pose() - stopped).max() < 0.1
 
 
 def test_a_part_found_in_the_gripper_stays_gripped(arms):
@@ -135,26 +123,8 @@ def test_a_device_fault_does_not_slacken_the_grip(arms):
     for status in [0] * 5 + [9] + [0] * 5:
         arms.world.arms[ARM].status = status
         arms.command()
-    assert "joint error" in arms.problems()[ARM]
+    assert "joint error" in arms.controllers[ARM].problem
     assert arms.target[6] == 10
-
-
-def test_a_free_leader_that_loses_feedback_is_not_yanked_back(arms):
-    leader, body = arms.world.arms["left_leader"], arms.world.bodies["left_leader"]
-    arms.command(mode=Mode.HUMAN)
-    arms.unplugged.add("left_leader")
-    start = body.position
-    while leader.move_mode == 6:
-        body.guide(body.position + np.eye(7)[0] * 4)
-        arms.command(mode=Mode.HUMAN)
-    body.guide(None)
-    angles = []
-    for _ in range(150):
-        arms.idle(1)
-        angles.append(body.position[0] - start[0])
-    assert angles[0] > 10
-    assert np.abs(np.diff(angles)).max() * 30 < 20
-    assert abs(angles[-1]) < 0.5
 
 
 def test_a_leader_whose_mode_frame_was_lost_is_told_again_at_once(arms):

@@ -23,5 +23,5 @@ def test_a_fault_is_told_once_with_its_cause():
     assert lines[-3:] == [
         "The policy is driving.",
         "Fault: pedal: unplugged.",
-        "Paused: all four arms hold. Press r to resume.",
+        "Paused: the arms hold. Take hold of the leaders, and press r to resume.",
     ]

@@ -12,6 +12,11 @@ arms:
 cameras:
   top: {source: video, path: clips/top.mp4}
 """
+USB = """  wrist:
+    source: v4l2
+    path: /dev/v4l/by-id/usb-camera-video-index0
+    exposure_ms: 8.5
+"""
 
 
 @pytest.fixture
@@ -51,9 +56,30 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, content):
         (CLEAN + "fps: 15\n", "line 23: fps is already set on line 4"),
         (CLEAN.replace("camera_top", "../top"), "line 11: .*letters and digits"),
         (REAL.replace(", leader: can1", ""), "line 4: arms.left.leader: .*required"),
-        (REAL.replace("can3", "can0"), "two arms use can0"),
-        (REAL.replace("can3", "sim"), "real arms cannot share"),
-        (REAL.replace(", path: clips/top.mp4", ""), "line 7: .*go together"),
+        (
+            REAL.replace("can3", "can0"),
+            "line 5: arms.right.leader: can0 is already used by arms.left.follower",
+        ),
+        (REAL.replace("can3", "sim"), "line 5: .*real arms cannot share"),
+        (REAL.replace(", path: clips/top.mp4", ""), "line 7: .*needs a `path`"),
+        (REAL.replace("can3", "can0").replace("\n", "\r\n"), "line 5: .*already used"),
+        (REAL + "control:\n  joint_speed: 60\n", "line 9: .*did you mean joint_speed_deg_s"),
+        (REAL + "control:\n  ramp: 1\n", "line 9: .*did you mean ramp_s"),
+        (REAL + "control:\n  ramp_s: 300 ms\n", "line 9: .*the number alone, in the unit"),
+        (REAL + "control:\n  arm_timeout_s: 0.1\nfps: 15\n", "line 9: .*three ticks"),
+        (REAL.replace("follower: can2", "folower: can2"), "line 5: .*did you mean follower"),
+        (REAL + USB.replace("exposure_ms", "exposure"), "line 11: .*did you mean exposure_ms"),
+        (REAL + USB.replace("8.5", "40"), "line 11: .*a frame lasts only 33.3 ms"),
+        (REAL + USB + USB.replace("wrist", "twin"), "line 12: .*already used by cameras.wrist"),
+        (REAL + USB.replace("v4l2", "realsense"), "line 10: .*only `source: v4l2` or `video`"),
+        (REAL + "pedal_2: {device: /x}\n", "line 8: pedal_2: needs a `pedal`"),
+        (
+            REAL + "pedal: {device: /x}\npedal_2: {device: /x}\n",
+            "line 9: .*key 48 of /x is already",
+        ),
+        (REAL + "pedal: {device: /x, tap: win}\n", "line 8: pedal.tap: .*'success'.*not 'win'"),
+        (REAL + "pedal: {device: /x, mode: toggle, tap: start}\n", "line 8: .*changes over"),
+        (REAL.replace("can1", "can1, leader_id: ../x"), "line 4: arms.left.leader_id"),
         ("", "must hold settings"),
         (b"name: caf\xe9", "UTF-8"),
         ("a: &a {b: *a}", "levels"),
@@ -65,6 +91,17 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, content):
 def test_a_mistake_is_named_with_its_line(load, content, message):
     with pytest.raises(RigError, match=message):
         load(content)
+
+
+def test_a_stable_name_is_not_resolved_to_todays_device(load, tmp_path):
+    (tmp_path / "by-id").symlink_to("video0")
+    rig = load(REAL + USB.replace("/dev/v4l/by-id/usb-camera-video-index0", "by-id"))
+    assert rig.cameras["wrist"].path == tmp_path / "by-id"
+
+
+@pytest.mark.parametrize("spelling", ["SO-101", "so_101", "SO101"])
+def test_the_robot_may_be_spelt_as_on_its_box(load, spelling):
+    assert load(CLEAN.replace("robot: piperx", f"robot: {spelling}")).robot == "so101"
 
 
 def test_paths_are_relative_to_the_file(load, tmp_path):
