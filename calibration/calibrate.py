@@ -6,6 +6,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+
 from evorl.calibration.arm_checks import check_pair
 from evorl.calibration.camera_checks import watch_rig
 from evorl.calibration.commissioning import LeaderTest, provisional
@@ -21,7 +23,7 @@ from evorl.drivers.so101 import bus as registers
 from evorl.drivers.so101.bus import NoReplyError, ServoBus
 from evorl.drivers.so101.driver import REPLY_TIMEOUT_SHARE, require_sound_servos
 from evorl.spec.arrays import Vector
-from evorl.spec.calibration import Calibration, Commissioning, Servos
+from evorl.spec.calibration import Calibration, Servos
 from evorl.spec.errors import DeviceError, RigError
 
 STILL_S = 1.0
@@ -175,7 +177,8 @@ class Calibrator:
                 f"\n{name} will rise, reach out half a metre, and weigh itself. Clear its space, "
                 "and stand by its emergency stop without touching it"
             )
-            passed: Commissioning = LeaderTest(self._rig, arms, dialog.say).run()
+            self._save(self._calibration.updated(name, commissioning=None))  # until it has passed
+            passed = LeaderTest(self._rig, arms, dialog.say).run(np.array(own.rest))
             self._by_hand(arms, name, "Move it about, near and far, to feel its weight")
             is_weightless = dialog.confirm(
                 "Did it stay wherever you left it, neither sinking nor rising?"
@@ -184,7 +187,6 @@ class Calibrator:
                 self._save(self._calibration.updated(name, commissioning=passed))
             self._lay_down(arms, name)
         if not is_weightless:
-            self._save(self._calibration.updated(name, commissioning=None))
             raise RigError(
                 f"{name} is not commissioned. It must stand upright, with only its gripper on it."
             )

@@ -26,6 +26,7 @@ LOADED = [1, 2, 3]  # joints 2 to 4. Joint 5 carries too little to measure, and 
 FIRST_SCALES = 0.25, 0.5  # low, since a joint may make four times what it is told
 SCALE_RANGE = 0.15, 2.5
 ROCK_DEG, ROCK_PERIOD_S, ROCKS = 3.0, 2.0, 2  # to and fro, so that friction cancels
+TIGHTEN_S, FIRST_STIFFNESS_SHARE = 3.0, 0.005
 BLEND_S = 1.0
 MAX_ERROR_DEG = 15.0
 FLOAT_S, MAX_DRIFT_DEG = 3.0, 4.0
@@ -37,7 +38,7 @@ def provisional(firmware: str) -> Commissioning:
 
 
 class LeaderTest:
-    """From rest. Whether it passes or raises DeviceError, it leaves the arm holding."""
+    """Whether it passes or raises DeviceError, it leaves the arm holding."""
 
     def __init__(self, rig: Rig, arms: Arms, say: Callable[[str], None]) -> None:
         ((self._name, leader),) = arms.arms.items()
@@ -45,15 +46,19 @@ class LeaderTest:
         self._rig, self._arms, self._leader, self._say = rig, arms, leader, say
         self._scales: Vector = np.full(6, FIRST_SCALES[0])
 
-    def run(self) -> Commissioning:
+    def run(self, rest: Vector) -> Commissioning:
         arms, leader = self._arms, self._leader
         arms.hold()
-        # With the wrist straight, a joint that takes its frames backwards goes wrong slowly.
-        arms.glide({self._name: arms.poses[self._name] * [1, 1, 1, 0, 0, 0, 1]})
+        arms.glide({self._name: rest})
         start_deg = arms.poses[self._name][:6]
         pose_deg = np.append(start_deg[0], TEST_POSE_DEG[1:])
         with arms.holding_afterwards():
             self._say("Rising on springs...")
+            # From rest it has nowhere to fall. The springs tighten slowly, so that a joint that
+            # takes its frames backwards goes wrong slowly.
+            for _ in arms.cycles(TIGHTEN_S):
+                share = FIRST_STIFFNESS_SHARE ** max(1 - arms.elapsed_s / TIGHTEN_S, 0)
+                self._pull(start_deg, stiffness_share=share)
             rise_s = glide_time_s(np.abs(pose_deg - start_deg).max(), self._rig)
             for _ in arms.cycles(rise_s):
                 self._pull(start_deg + eased(arms.elapsed_s / rise_s) * (pose_deg - start_deg))
@@ -68,7 +73,9 @@ class LeaderTest:
             self._abandon()
         return leader.commissioning
 
-    def _pull(self, towards_deg: Vector, scales: Vector | None = None) -> Vector:
+    def _pull(
+        self, towards_deg: Vector, scales: Vector | None = None, stiffness_share: float = 1.0
+    ) -> Vector:
         """Returns how far each spring is stretched."""
         angles_deg = self._arms.poses[self._name][:6]
         error_deg = towards_deg - angles_deg
@@ -79,7 +86,8 @@ class LeaderTest:
             )
         torques_nm = gravity_torques_nm(np.radians(angles_deg))
         torques_nm *= self._scales if scales is None else scales
-        self._leader.pull(np.radians(towards_deg), STIFFNESS_NM_RAD, DAMPING_NM_S_RAD, torques_nm)
+        stiffness = [stiffness_share * it for it in STIFFNESS_NM_RAD]
+        self._leader.pull(np.radians(towards_deg), stiffness, DAMPING_NM_S_RAD, torques_nm)
         return error_deg
 
     def _weigh(self, pose_deg: Vector) -> None:

@@ -32,7 +32,7 @@ _KERNEL_NAME = re.compile(r"can\d+|/dev/(ttyACM|ttyUSB|video|input/event)\d+")
 def examine(devices: Devices, calibration: Calibration, window_s: float) -> Survey:
     rig = devices.rig
     survey = check_arms(Stage(devices, wall_clock(rig.embodiment.cycle_hz)), calibration)
-    survey.findings[:0] = [*_check_names(devices), *_check_can_queues(devices)]
+    survey.findings[:0] = [*check_names(devices), *_check_can_queues(devices)]
     survey.findings += check_cameras(devices, window_s, _followers_rest(rig, survey))
     survey.findings += _check_pedals(devices)
     return survey
@@ -66,7 +66,7 @@ def _followers_rest(rig: Rig, survey: Survey) -> bool:
     return all(rests(f"{side}_follower") for side in rig.sides)
 
 
-def _check_names(devices: Devices) -> Iterator[Finding]:
+def check_names(devices: Devices) -> Iterator[Finding]:
     """The kernel numbers devices in the order that it meets them, so roles would swap."""
     rig, root = devices.rig, devices.root
     names = rig.arm_ports | {name: str(it.path) for name, it in rig.cameras.items()}

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from evorl.drivers.arm import Arm, StallWatch
+from evorl.drivers.arm import Arm, GripperError, StallWatch
 from evorl.spec.arrays import Vector
 from evorl.spec.calibration import Calibration
 from evorl.spec.errors import DeviceError, LinkError
@@ -97,7 +97,7 @@ class Arms:
             for name, arm in self.arms.items():
                 try:  # each must be read on every cycle, or its feedback counts as old
                     with naming(name):
-                        if (pose := arm.read(self.now_s)) is not None:
+                        if (pose := _pose_of(arm, self.now_s)) is not None:
                             poses[name] = pose
                 except DeviceError as error:
                     errors.append(error)
@@ -118,10 +118,10 @@ class Arms:
 
     def hold(self) -> None:
         """Switch on, or stop floating, where each arm is."""
-        targets = self.wait_until_fit()
-        for poses in self.cycles(self._patience_s):
+        targets = self._standing_targets()
+        for _ in self.cycles(self._patience_s):
             for name, arm in self.arms.items():
-                targets[name] = targets[name] if arm.is_powered else poses[name]
+                targets[name] = targets[name] if arm.is_powered else arm.standing_target
             self._move(targets)
             are_on = all(arm.is_powered and not arm.is_limp for arm in self.arms.values())
             if are_on and self.elapsed_s > SETTLE_S:
@@ -130,7 +130,7 @@ class Arms:
 
     def glide(self, goals: Mapping[str, Vector]) -> None:
         """From a hold, in straight lines that start and end gently. Grips are kept."""
-        rig, starts, ways = self._rig, self.wait_until_fit(), {}
+        rig, starts, ways = self._rig, self._standing_targets(), {}
         for name, start in starts.items():
             joints = self.arms[name].joints
             goal = np.clip(goals.get(name, start), joints.lower, joints.upper)
@@ -173,10 +173,22 @@ class Arms:
                     self.arms[name].release()
         raise DeviceError(f"the motors of {' or '.join(self.arms)} do not go off")
 
+    def _standing_targets(self) -> Poses:
+        self.wait_until_fit()
+        return {name: arm.standing_target for name, arm in self.arms.items()}
+
     def _move(self, targets: Poses) -> None:
         for name, target in targets.items():
             with naming(name):
                 self.arms[name].move(target)
+
+
+def _pose_of(arm: Arm, now_s: float) -> Vector | None:
+    """Nothing here moves a gripper, so a faulty one keeps no arm up in the air."""
+    try:
+        return arm.read(now_s)
+    except GripperError as error:
+        return error.position
 
 
 def eased(share: float) -> float:

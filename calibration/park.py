@@ -44,7 +44,8 @@ def lower(arms: Arms, calibration: Calibration, slack_deg: float) -> None:
     rests = {name: np.array(calibration.arm(name).rest) for name in arms.arms}
     arms.glide(rests)
     for name, arm in arms.arms.items():
-        joint, gap_deg = arm.joints.worst_gap(arms.poses[name], rests[name])
+        reachable = np.clip(rests[name], arm.joints.lower, arm.joints.upper)
+        joint, gap_deg = arm.joints.worst_gap(arms.poses[name], reachable)
         if gap_deg > slack_deg:
             raise DeviceError(
                 f"{name}: {joint} stopped {gap_deg:.0f}° short of rest, so the motors stay on. "

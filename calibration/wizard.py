@@ -59,7 +59,7 @@ class Wizard:
         self._write(settings)
         self._dialog.say(f"\nWrote {self._path}.")
         self._dialog.say(
-            f"On a real rig, install these, so that its devices come up by themselves:\n{installation}"
+            f"On a real rig, install these, so that it comes up by itself:\n{installation}"
         )
         return rig
 

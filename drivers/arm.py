@@ -17,6 +17,14 @@ GRIP_DEADBAND = 1
 STALL_TRAVEL_DEG = 2.0
 
 
+class GripperError(DeviceError):
+    """Only the gripper is unfit, so the arm can still be parked. It carries the reading."""
+
+    def __init__(self, cause: str, position: Vector | None = None) -> None:
+        super().__init__(cause)
+        self.position = position
+
+
 @dataclass(frozen=True)
 class Connection:
     """What `connect`, in the module `evorl.drivers.ROBOT.driver`, needs to give an `Arm`."""
@@ -48,13 +56,17 @@ class Arm(Protocol):
         """No motor is on."""
 
     @property
+    def standing_target(self) -> Vector:
+        """The target that moves nothing. A servo that sags would sink if told its own pose."""
+
+    @property
     def straining(self) -> Mask:
         """The joints that push hard. Never the gripper, whose job that is."""
 
     def read(self, now_s: float) -> Vector | None:
         """The measured pose, or None in a short gap, when nothing may be sent. It moves nothing.
 
-        Raises until every joint has reported, and whenever the arm is unfit to move.
+        It gives none until every joint has reported, and raises while the arm is unfit to move.
         """
 
     def move(self, target: Vector) -> None:

@@ -23,6 +23,11 @@ class CanAdapter:
         return bool(int(_text(self.folder / "flags") or "0", 16) & IFF_UP)
 
     @property
+    def is_bus_off(self) -> bool:
+        """The kernel says so only once on a socket, but keeps the carrier off."""
+        return _text(self.folder / "carrier") == "0"
+
+    @property
     def queue_frames(self) -> int:
         return int(_text(self.folder / "tx_queue_len") or "0")
 
@@ -36,9 +41,9 @@ class CanAdapter:
 
     @property
     def port(self) -> str | Path:
-        """An emulated adapter has a socket in its folder."""
+        """An emulated adapter has a link to its socket, even while it is unplugged."""
         socket = self.folder / "socket"
-        return socket if socket.exists() else self.interface
+        return socket if socket.is_symlink() else self.interface
 
 
 def can_adapters(root: Path) -> dict[str, CanAdapter]:

@@ -15,6 +15,7 @@ Frame = tuple[int, bytes]
 
 ERROR_FLAG = 0x20000000  # the adapter's own report, in place of a frame
 BUS_OFF = 0x40
+BUS_OFF_CAUSE = "the CAN adapter is bus-off; check the cable, then replug the adapter"
 _FRAME = struct.Struct("<I4x8s")  # Linux's can_frame, always with eight data bytes
 MAX_PACKET_BYTES = 64 * _FRAME.size
 
@@ -32,9 +33,7 @@ class CanLink:
             while (message := self._bus.recv(0)) is not None:
                 if message.is_error_frame:
                     if message.arbitration_id & BUS_OFF:
-                        raise LinkError(
-                            "the CAN adapter is bus-off; check the cable, then replug the adapter"
-                        )
+                        raise LinkError(BUS_OFF_CAUSE)
                 elif message.dlc == 8 and message.arbitration_id in self._wanted:
                     yield message.arbitration_id, bytes(message.data)
         except can.CanError as error:

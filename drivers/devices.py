@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from evorl.drivers.arm import Arm, Connection
 from evorl.drivers.can_adapters import find_adapter
+from evorl.drivers.can_bus import BUS_OFF_CAUSE
 from evorl.drivers.pedal import FootSwitches
 from evorl.spec.calibration import Calibration
 from evorl.spec.errors import LinkError
@@ -68,6 +69,8 @@ def arm_port(root: Path, setting: str) -> str | Path:
         raise LinkError(
             f"CAN interface {adapter.interface} is down; install the udev rules of `evorl setup`"
         )
+    if adapter.is_bus_off:
+        raise LinkError(BUS_OFF_CAUSE)
     return adapter.port
 
 

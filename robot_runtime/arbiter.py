@@ -16,6 +16,8 @@ from evorl.spec.control import ControlSource, Event, Mode, Outcome
 from evorl.spec.rig import ROLES, Rig
 from evorl.spec.tick import NS_PER_S, ChunkRequest, Inputs, Tick
 
+PEDAL_QUIET_NS = int(1.5 * NS_PER_S)
+
 # The way into each mode that must not begin abruptly. Any other mode begins at once.
 APPROACH = {Mode.HUMAN: Mode.ALIGNING, Mode.POLICY: Mode.HANDBACK}
 OUTCOMES = {Event.SUCCESS: Outcome.SUCCESS, Event.FAILURE: Outcome.FAILURE, Event.DISCARD: None}
@@ -126,10 +128,17 @@ class Arbiter:
         self._paused |= self._homing and self._switch.was_pressed
         # A pause outranks whatever else arrived with it.
         for event in sorted([*events, *by_pedal], key=lambda event: event is Event.PAUSE):
-            if not (refusal := self.refusal(event)):
+            if not (refusal := self.refusal(event) or self._haste(event, by_pedal)):
                 self._obey(event)
             elif event in by_pedal:
                 self._pedal_refusal = f"Refused ({event}): {refusal}."
+
+    def _haste(self, event: Event, by_pedal: list[Event]) -> str:
+        """A tap that comes on the heels of a stop was part of something else."""
+        stopped_ns = max(self._ended_ns, self._mode_since_ns * (self._mode is Mode.PAUSED))
+        is_hasty = stopped_ns and self._now_ns - stopped_ns < PEDAL_QUIET_NS
+        moves = event in by_pedal and event in (Event.START, Event.RESUME, Event.HOME)
+        return "too soon after the stop; check the last outcome" if is_hasty and moves else ""
 
     def _obey(self, event: Event) -> None:
         self._homing = event is Event.HOME
@@ -160,6 +169,9 @@ class Arbiter:
             self._enter(Mode.HANDBACK)  # or a start on this same tick would skip the hold
         if not self._paused:
             self._fault = ""  # only the policy's, and the reset phase needs no policy
+        # The reset phase frees the leaders. One that went slack would pull its follower down.
+        is_in_hand = self._mode is Mode.HUMAN or self._switch.is_held
+        self._paused |= not (is_in_hand or self._rig.embodiment.leader_floats)
 
     def _watch_rig(self, stalled_s: float) -> None:
         """Latch the faults that pause the rig. Those that spoil the data also end the take."""

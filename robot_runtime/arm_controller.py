@@ -101,11 +101,10 @@ class ArmController:
         """Whether the position is new."""
         if (position := arm.read(now_s)) is None:
             return False
-        if self._setpoint is None:
-            self._setpoint = position
-        elif self.position is None or not arm.is_powered:
-            # Back from a loss: stay here, and keep the squeeze.
-            self._setpoint = np.where(self._keeps_setpoint, self._setpoint, position)
+        if self._setpoint is None or not arm.is_powered:
+            self._setpoint = arm.standing_target
+        elif self.position is None:  # back from a loss: stay here, and keep the squeeze
+            self._setpoint = np.where(self._keeps_setpoint, self._setpoint, arm.standing_target)
         if not arm.is_powered:
             arm.move(self._setpoint)
             raise DeviceError("the arm's motors were off, and are being switched on")

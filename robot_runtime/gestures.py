@@ -4,7 +4,7 @@ from evorl.spec.control import Event
 from evorl.spec.rig import GESTURES, Switch
 from evorl.spec.tick import NS_PER_S
 
-NEXT_TAP_NS = int(0.35 * NS_PER_S)
+NEXT_TAP_NS = int(0.45 * NS_PER_S)
 LONG_PRESS_NS = NS_PER_S
 ABSENCE_NS = NS_PER_S // 2
 _BY_COUNT = dict(enumerate(GESTURES[:3], 1))

@@ -53,6 +53,7 @@ class ArmBody:
         self._qvel = data.qvel[joint.dofadr[0] :][:count]
         self._inertia = model.dof_armature[joint.dofadr[0] :][:count]
         self._own_inertia = self._inertia.copy()
+        self.blocked_joint: int | None = None
         self.motors = Springs(model, data, f"{name}_motor_{first}", count)
         self._hand = Springs(model, data, f"{name}_hand_{first}", count)
 
@@ -79,6 +80,6 @@ class ArmBody:
 
     def block(self, joint: int | None) -> None:
         """Jam one joint where it is, or free them all."""
-        self._inertia[:] = self._own_inertia
+        self._inertia[:], self.blocked_joint = self._own_inertia, joint
         if joint is not None:
             self._inertia[joint], self._qvel[joint] = BLOCKED_INERTIA, 0

@@ -33,7 +33,8 @@ class DeviceTree:
             self._link("dev/v4l/by-id/usb-Emulated_Camera_0001-video-index0", node)
         self._link(f"dev/input/by-id/{PEDAL_NAME}", self._link("dev/input/event7", PEDAL_SOCKET))
 
-    def set_up(self, arm: str, is_up: bool) -> None:
+    def show_link(self, arm: str, *, is_up: bool = True, is_bus_off: bool = False) -> None:
+        (self.interfaces[arm] / "carrier").write_text("0\n" if is_bus_off else "1\n")
         (self.interfaces[arm] / "flags").write_text("0x40081\n" if is_up else "0x40080\n")
 
     def remove(self) -> None:
@@ -50,7 +51,7 @@ class DeviceTree:
         for name, text in files.items():
             (self._folder / name).write_text(f"{text}\n")
         self.interfaces[arm] = self._folder / interface
-        self.set_up(arm, True)
+        self.show_link(arm)
 
     def _add_serial_port(self, arm: str, number: int, serial: str) -> None:
         node = self._link(f"dev/ttyACM{number}", arm)

@@ -9,7 +9,7 @@ from evorl.sim.robots import new_hands
 from evorl.sim.world import Progress, World
 from evorl.spec.control import Event, Mode
 from evorl.spec.errors import RigError
-from evorl.spec.tick import Tick
+from evorl.spec.tick import Ending, Tick
 
 REACTION_S = 0.2
 STALL_S = 2.5
@@ -77,7 +77,8 @@ class ScriptedOperator(Helper):
         seconds = SECONDS_PER_REPEAT if corrects else UNAIDED_SECONDS_PER_REPEAT
         self._limit_frames = seconds * world.repeats * self._fps
         self._stuck_ticks = 0
-        self._has_started = False
+        self._has_started = self._was_paused = False
+        self._last_ending: Ending | None = None
         self._key_free_at: dict[Event, float] = {}
         self._forget_take()
 
@@ -103,6 +104,9 @@ class ScriptedOperator(Helper):
             raise RigError(f"The scripted operator gave up after {GIVE_UP_S:g} s: {held_up}")
         if tick.take is None:
             self._forget_take()
+        if tick.last_ending != self._last_ending:  # a take's end may pause the rig, too
+            self._last_ending, self._has_started = tick.last_ending, self._was_paused
+        self._was_paused = tick.mode is Mode.PAUSED
         # It resumes after a fault has gone, but respects a pause that a person asked for.
         if tick.fault or (tick.mode is Mode.PAUSED and not self._has_started):
             return None if tick.waiting_for else Event.RESUME

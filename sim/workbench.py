@@ -188,11 +188,12 @@ class Workbench:
     def do_bus_off(self, arm: str) -> None:
         """PiperX: make its adapter give up."""
         self._arm(arm, PiperXEmulator).is_bus_off = True
+        self._tree.show_link(arm, is_bus_off=True)
 
     def do_down(self, arm: str) -> None:
         """PiperX: show its CAN interface as down."""
         self._arm(arm, PiperXEmulator)
-        self._tree.set_up(arm, False)
+        self._tree.show_link(arm, is_up=False)
 
     def do_teach_mode(self, arm: str) -> None:
         """PiperX: press its teach button."""
@@ -223,7 +224,7 @@ class Workbench:
         for name in self._rig.arm_ports:
             self._world.arms[name].mend()
         for name in self._tree.interfaces:
-            self._tree.set_up(name, True)
+            self._tree.show_link(name)
 
 
 def _one_of(word: str, choices: Iterable[str]) -> str:

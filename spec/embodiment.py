@@ -75,6 +75,7 @@ class Embodiment:
     joints: Joints
     cycle_hz: int  # how often it gets a setpoint
     slack_deg: float  # how far from its target a sound joint may stand, under load
+    leader_floats: bool  # a free leader carries its own weight, and needs no hand on it
     drooping: tuple[str, ...]  # joints that settle anywhere, in an arm at rest
     cameras: tuple[str, str, str]  # RW-RL's names: the fixed one, the left and the right wrist's
 
@@ -110,6 +111,7 @@ EMBODIMENTS = {
         joints=PIPERX,
         cycle_hz=200,
         slack_deg=3.0,
+        leader_floats=True,
         drooping=("joint_4", "joint_5", "joint_6"),
         cameras=("camera_top", "camera_wrist_left", "camera_wrist_right"),
     ),
@@ -119,6 +121,7 @@ EMBODIMENTS = {
         joints=SO101,
         cycle_hz=100,
         slack_deg=6.0,
+        leader_floats=False,
         drooping=("wrist_flex",),
         cameras=("right_front", "left_wrist", "right_wrist"),
     ),

@@ -1,5 +1,7 @@
 """Rigs and runs for tests."""
 
+from pathlib import Path
+
 from evorl.episodes.annotations import DatasetCard
 from evorl.episodes.dataset import claim_for_recording
 from evorl.robot_runtime.run import Run
@@ -8,6 +10,7 @@ from evorl.spec.rig import Rig
 from evorl.spec.rig_file import load_rig
 
 TASK = "Insert the screw"
+REAL_VIDEOS = Path(__file__).parents[2] / "shared/data/agilex_v21/videos/chunk-000"
 
 
 def sim_rig(size_px=(320, 240), robot="piperx", **sections) -> Rig:

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Sequence
 
 from evorl.drivers.can_bus import Frame
+from evorl.spec.embodiment import Joints
 
 # To the arm.
 MODE = 0x151
@@ -28,6 +29,8 @@ MOVE_JOINT = 1
 MIT_MOVE_MODES = (4, 6)
 PASS_THROUGH = 0xAD  # the arm smooths nothing. Before firmware 1.8-5 only a reset ends this
 ENABLED_BIT = 0x40
+BEYOND_LIMITS = 4  # a status that the next good target clears
+MAX_NUDGE_DEG = 4.0
 
 JOINT_PAIR = struct.Struct(">ii")  # 0.001°
 GRIPPER = struct.Struct(">iHBx")  # 0.001 mm, effort, code or status
@@ -44,7 +47,7 @@ STATUS_FAULTS = {
     1: "an emergency stop",
     2: "a pose with no solution",
     3: "a singularity",
-    4: "a target beyond its limits",
+    BEYOND_LIMITS: "a target beyond its limits",
     5: "a lost joint link",
     6: "a brake that has not opened",
     7: "a collision",
@@ -105,8 +108,20 @@ def joint_angles_deg(frames: dict[int, bytes]) -> list[float]:
     return [code / 1000 for i in JOINT_POSITIONS for code in JOINT_PAIR.unpack(frames[i])]
 
 
-def gripper_target(opening_mm: float, effort: int, *, enabled: bool) -> Frame:
-    return GRIPPER_TARGET, GRIPPER.pack(round(opening_mm * 1000), effort, int(enabled))
+def gripper_target(opening_mm: float, effort: int, *, enabled: bool, clears: bool = False) -> Frame:
+    return GRIPPER_TARGET, GRIPPER.pack(round(opening_mm * 1000), effort, enabled + 2 * clears)
+
+
+def within_limits(angles_deg: Sequence[float], joints: Joints) -> list[float]:
+    """The arm refuses a target past a limit, and at rest it lies a little past two of them.
+
+    An angle that is far out stays, since a refusal is better than a leap.
+    """
+    nearest = [
+        min(max(angle, it.lower), it.upper) for angle, it in zip(angles_deg, joints, strict=False)
+    ]
+    pairs = zip(nearest, angles_deg, strict=True)
+    return [inside if abs(inside - angle) <= MAX_NUDGE_DEG else angle for inside, angle in pairs]
 
 
 def fault_in(frames: dict[int, bytes]) -> str:
@@ -117,14 +132,17 @@ def fault_in(frames: dict[int, bytes]) -> str:
     for joint, can_id in enumerate(MOTOR_STATES, 1):
         if bits := frames[can_id][5] & ~ENABLED_BIT:
             return f"joint_{joint} reports {_named(bits, MOTOR_FAULTS)}"
-    if bits := frames[GRIPPER_POSITION][6] & 0x3F:
-        return f"the gripper reports {_named(bits, GRIPPER_FAULTS)}"
     if status[1] or status[7]:
         # Byte 6 marks the joints that are past a limit, and byte 7 those that do not answer.
         joints = _named(status[6] | status[7], [f"joint_{joint}" for joint in range(1, 7)])
         cause = STATUS_FAULTS.get(status[1] or 5, f"fault {status[1]}")
         return f"the arm reports {cause}{joints and f' at {joints}'}"
     return ""
+
+
+def gripper_fault_in(frames: dict[int, bytes]) -> str:
+    faults = _named(frames[GRIPPER_POSITION][6], GRIPPER_FAULTS)
+    return faults and f"the gripper reports {faults}; `evorl park` clears that"
 
 
 def _named(bits: int, names: Sequence[str]) -> str:

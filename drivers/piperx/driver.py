@@ -9,7 +9,7 @@ from math import inf
 import can
 import numpy as np
 
-from evorl.drivers.arm import Arm, Connection, FoundGrip, require_in_range
+from evorl.drivers.arm import Arm, Connection, FoundGrip, GripperError, require_in_range
 from evorl.drivers.can_bus import CanLink, Frame, open_bus
 from evorl.drivers.piperx import codec
 from evorl.drivers.piperx.firmware import version_in
@@ -46,15 +46,16 @@ class PiperX:
         self._link = CanLink(bus, [*FEEDBACK, codec.FIRMWARE, codec.LIMITS])
         self._timeout_s, self._gap_s = timeout_s, GAP_SHARE * timeout_s
         self._frames: dict[int, bytes] = {}
-        self._heard_s = dict.fromkeys(FEEDBACK, -inf)
+        self._heard_s: dict[int, float] = {}
         self._now_s = self._asked_s = self._enabled_s = self._mode_sent_s = -inf
         self._move_mode: int | None = None
         self._firmware_reply = b""
         self._limits_unheard = deque(range(6))
         self._limit_queries_left = MAX_LIMIT_QUERIES
-        self._position = np.zeros(len(PIPERX))
+        self._position: Vector = np.zeros(len(PIPERX))
         self._target: Vector | None = None
         self._grip = FoundGrip()
+        self._refuses = False
         self.firmware: str | None = None
         self.joints = PIPERX
 
@@ -72,28 +73,38 @@ class PiperX:
         return self.firmware is not None and not self._limits_unheard
 
     @property
+    def standing_target(self) -> Vector:
+        return self._position
+
+    @property
     def straining(self) -> Mask:
         target = self._position if self._target is None else self._target
         is_far: Mask = np.abs(target - self._position) > STRAIN_DEG
         return is_far & ~PIPERX.is_gripper
 
     def read(self, now_s: float) -> Vector | None:
+        if not self._heard_s:  # a new connection gets its time to be heard
+            self._heard_s = dict.fromkeys(FEEDBACK, now_s)
         self._receive(now_s)
         if now_s - min(self._heard_s.values()) > self._timeout_s:
             raise DeviceError(self._silence())
+        if len(self._frames) < len(FEEDBACK):
+            return None
         self._ask()
-        if fault := codec.fault_in(self._frames):
-            raise DeviceError(fault)
+        self._require_no_fault()
         if now_s - min(map(self._heard_s.__getitem__, FAST_FEEDBACK)) > self._gap_s:
             return None
         opening_mm = codec.GRIPPER.unpack(self._frames[codec.GRIPPER_POSITION])[0] / 1000
         position = np.array([*codec.joint_angles_deg(self._frames), opening_mm])
         require_in_range(PIPERX, position, "set its zero with the vendor's tool")
         self._position = position
+        if fault := codec.gripper_fault_in(self._frames):
+            raise GripperError(fault, position)
         return position
 
     def move(self, target: Vector) -> None:
         *angles_deg, opening_mm = target.tolist()
+        angles_deg = codec.within_limits(angles_deg, self.joints)
         if self._needs_mode(codec.MOVE_JOINT):
             frames = codec.hold_frames(angles_deg)
         else:
@@ -112,7 +123,7 @@ class PiperX:
 
     def release(self) -> None:
         self._target = None
-        self._link.send([self._free_gripper(), codec.switch_motors(on=False)])
+        self._link.send([self._free_gripper(clears=True), codec.switch_motors(on=False)])
 
     def take_follower_role(self) -> None:
         """Leave the vendor's own leader mode, from the next power cycle on."""
@@ -132,8 +143,17 @@ class PiperX:
     def _motors_on(self) -> list[int]:
         return [self._frames[it][5] & codec.ENABLED_BIT for it in codec.MOTOR_STATES]
 
-    def _free_gripper(self) -> Frame:
-        return codec.gripper_target(max(self._position[6], 0), 0, enabled=False)
+    def _free_gripper(self, *, clears: bool = False) -> Frame:
+        return codec.gripper_target(max(self._position[6], 0), 0, enabled=False, clears=clears)
+
+    def _require_no_fault(self) -> None:
+        """A refused target is told only once, or no good one could follow it."""
+        frames, status = self._frames, self._frames[codec.STATUS]
+        was_told, self._refuses = self._refuses, status[1] == codec.BEYOND_LIMITS
+        if was_told and self._refuses:
+            frames = frames | {codec.STATUS: bytes([status[0], 0, *status[2:]])}
+        if fault := codec.fault_in(frames):
+            raise DeviceError(fault)
 
     def _receive(self, now_s: float) -> None:
         # A socket that was left to fill up has kept its oldest frames.

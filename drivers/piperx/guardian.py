@@ -18,6 +18,7 @@ import can
 
 from evorl.drivers.can_bus import CanLink, open_bus
 from evorl.drivers.piperx import codec
+from evorl.spec.embodiment import PIPERX
 from evorl.spec.errors import DeviceError, LinkError
 from evorl.spec.lifetime import RIG_STOP_SIGNALS, claim_real_time
 
@@ -63,7 +64,8 @@ class Guardian:
                     self._is_adrift |= data[2] in codec.MIT_MOVE_MODES
         # Timed by the feedback, so that the pose to hold is always a fresh one.
         if self._is_adrift and self.heard_s - self._commanded_s >= self._timeout_s:
-            self._link.send(codec.hold_frames(codec.joint_angles_deg(self._frames)))
+            here_deg = codec.within_limits(codec.joint_angles_deg(self._frames), PIPERX)
+            self._link.send(codec.hold_frames(here_deg))
             self._commanded_s, self._is_adrift = now_s, False
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """The six servos' registers, read and written through rustypot."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ IDS = [1, 2, 3, 4, 5, 6]
 NAMES = dict(zip(IDS, SO101.names, strict=True))
 MODEL_STS3215 = 777
 STEPS = 4096  # in a turn
+PACKET_OVERHEAD_BYTES, USB_DELAY_S = 6, 0.003
 ATTEMPTS = 5  # for anything but the control loop
 
 
@@ -56,7 +58,8 @@ GOAL, GOAL_SPEED, TORQUE_LIMIT = Register(42, 2, 15), Register(46, 2, 15), Regis
 LOCK = Register(55)
 POSITION, LOAD = Register(56, 2, 15), Register(60, 2, 10)
 DECIVOLTS, CELSIUS, STATUS = Register(62), Register(63), Register(65)
-TABLE_BYTES = 66
+TABLE_BYTES = 66  # of the above
+MAX_ACCELERATION = Register(85)
 
 MULTI_TURN_PHASE_BIT = 0x10
 OVERLOAD_BIT = 0x20
@@ -65,7 +68,7 @@ STATUS_FAULTS = {
     0x02: "an encoder fault",
     0x04: "overheating; let it cool",
     0x08: "overcurrent",
-    OVERLOAD_BIT: "an overload; free the joint, or lighten the load",
+    OVERLOAD_BIT: "an overload",
 }
 
 
@@ -90,6 +93,8 @@ class ServoBus:
                 blocks: list[bytes] = self._bus.sync_read_raw_data(IDS, address, size)
                 if all(len(block) == size for block in blocks):  # or it answers an older question
                     return blocks
+            # The servos behind a bad reply are still talking, and the line is one-way at a time.
+            time.sleep(len(IDS) * (size + PACKET_OVERHEAD_BYTES) * 10 / BAUD + USB_DELAY_S)
         raise NoReplyError("the servos' replies are lost or garbled; check the arm's cables")
 
     def table(self, servo: int, attempts: int = ATTEMPTS) -> bytes | None:

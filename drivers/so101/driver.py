@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from evorl.drivers.arm import Arm, Connection, FoundGrip, require_in_range
+from evorl.drivers.arm import Arm, Connection, FoundGrip, GripperError, require_in_range
 from evorl.drivers.so101 import bus as registers
 from evorl.drivers.so101.bus import IDS, NAMES, STEPS, NoReplyError, Register, ServoBus
 from evorl.spec.arrays import Mask, Vector
 from evorl.spec.calibration import Servos
-from evorl.spec.embodiment import SO101
+from evorl.spec.embodiment import EMBODIMENTS, SO101
 from evorl.spec.errors import DeviceError, LinkError
 from evorl.spec.rig import Control
 
@@ -30,7 +30,7 @@ _STATE = struct.Struct("<BxH2xH8xH2xH3xB")
 _COMMAND = struct.Struct("<BHHH")  # acceleration, goal, time and speed cap
 
 # LeRobot's settings, under which most SO-101 data was recorded. They last until a power cycle.
-_EVERY_SERVO = {registers.RETURN_DELAY: 0}
+_EVERY_SERVO = {registers.RETURN_DELAY: 0, registers.MAX_ACCELERATION: ACCELERATION}
 _FOLLOWER = {registers.P_GAIN: 16, registers.I_GAIN: 0, registers.D_GAIN: 32}
 _GENTLE_GRIPPER = {
     registers.MAX_TORQUE: 500,
@@ -94,6 +94,8 @@ class SO101Arm:
         self._on: tuple[int, ...] = (0,) * len(IDS)
         self._goals: list[tuple[int, int]] = []
         self._loads: tuple[int, ...] = (0,) * len(IDS)
+        self._statuses = self._loads
+        self._position: Vector = np.zeros(len(IDS))
         self._steps: list[int] | None = None
         self._doubted = self._is_freed = False
         self._grip = FoundGrip()
@@ -107,8 +109,22 @@ class SO101Arm:
         return not any(self._on)
 
     @property
+    def standing_target(self) -> Vector:
+        assert self._scale is not None
+        goal = self._scale.to_units(np.array([steps for steps, _ in self._goals], dtype=float))
+        is_held = np.abs(goal - self._position) <= EMBODIMENTS["so101"].slack_deg
+        return np.where(
+            is_held & np.array(self._on, bool) & ~SO101.is_gripper, goal, self._position
+        )
+
+    @property
     def straining(self) -> Mask:
-        return np.array([load & 0x3FF > STRAIN_LOAD for load in self._loads[:-1]] + [False])
+        """A servo that has tripped stays weak until its next goal, which backing off gives it."""
+        rows = zip(self._loads[:-1], self._statuses, strict=False)
+        joints = [
+            load & 0x3FF > STRAIN_LOAD or status & registers.OVERLOAD_BIT for load, status in rows
+        ]
+        return np.array([*joints, False], bool)
 
     def read(self, now_s: float) -> Vector | None:
         try:
@@ -126,14 +142,15 @@ class SO101Arm:
             return None
         if self.is_powered and not self._is_freed and not all(on):
             self._unset = None  # a servo that has rebooted has forgotten its settings
-        self._heard_s, self._on, self._loads = now_s, on, loads
+        self._heard_s, self._on, self._loads, self._statuses = now_s, on, loads, statuses
         self._goals = list(zip(goals, caps, strict=True))
-        if any(statuses):
-            _require_no_fault(statuses)
         assert self._scale is not None
         position = self._scale.to_units(np.array(steps, dtype=float))
         require_in_range(self.joints, position, "switch the arm off and on, or calibrate it")
         position[-1] = min(max(position[-1], 0), 100)
+        self._position = position
+        if any(statuses):
+            _require_no_fault(statuses, position)
         return position
 
     def move(self, target: Vector) -> None:
@@ -203,8 +220,11 @@ class SO101Arm:
         for servo, table in zip(IDS, tables, strict=True):
             if registers.OPERATING_MODE.read(table):
                 raise DeviceError(f"{NAMES[servo]} is not in position mode; run `evorl calibrate`")
+        far = registers.MAX_ACCELERATION
+        tails = self._bus.read_all(far.address, far.size, attempts=2)
         self._unset = {}
-        for servo, table in zip(IDS, tables, strict=True):
+        for servo, head, tail in zip(IDS, tables, tails, strict=True):
+            table = head.ljust(far.address, b"\0") + tail
             wanted = _EVERY_SERVO | ({} if self._is_leader else _FOLLOWER)
             wanted |= _GENTLE_GRIPPER if servo == _GRIPPER else {}
             if changes := {it: new for it, new in wanted.items() if it.read(table) != new}:
@@ -229,7 +249,8 @@ def require_sound_servos(tables: list[bytes]) -> None:
             raise DeviceError(f"{NAMES[servo]} is model {model}, not an STS3215; replace it")
         decivolts = registers.DECIVOLTS.read(table)
         low = max(registers.MIN_DECIVOLTS.read(table), USB_ONLY_DECIVOLTS)
-        if not low <= decivolts <= (high := registers.MAX_DECIVOLTS.read(table)):
+        high = registers.MAX_DECIVOLTS.read(table)
+        if not low <= decivolts <= high:
             raise DeviceError(
                 f"{NAMES[servo]} gets {decivolts / 10:.1f} V, and takes {low / 10:.1f} to "
                 f"{high / 10:.1f} V; plug in this arm's own power supply"
@@ -241,11 +262,12 @@ def require_sound_servos(tables: list[bytes]) -> None:
         )
 
 
-def _require_no_fault(statuses: tuple[int, ...]) -> None:
+def _require_no_fault(statuses: tuple[int, ...], position: Vector) -> None:
+    """An overload is none: a joint's is a strain, and a gripper's is a grip."""
     for servo, status in zip(IDS, statuses, strict=True):
-        # A gripper that holds something is overloaded by design.
-        if faults := _faults(status & ~registers.OVERLOAD_BIT if servo == _GRIPPER else status):
-            raise DeviceError(f"{NAMES[servo]} reports {faults[0]}")
+        if faults := _faults(status & ~registers.OVERLOAD_BIT):
+            cause = f"{NAMES[servo]} reports {faults[0]}"
+            raise GripperError(cause, position) if servo == _GRIPPER else DeviceError(cause)
 
 
 def _faults(status: int) -> list[str]:

@@ -29,12 +29,13 @@ class PiperXEmulator(ArmEmulator):
         self.torque_gains = np.ones(6)  # what each motor makes of the torque that it is told
         self.limits_deg = list(PIPERX.ranges.values())[:6]
         self.has_leader_role = self.is_bus_off = False
-        self.control_mode = self.move_mode = self.status = 0
+        self.control_mode = self.move_mode = self.status = self.gripper_faults = 0
         self.motor_faults = [0] * 6
         self.enabled = self._grips = False
         self._target = body.position
         self._smoothed_speed_deg_s: float | None = None
         self._smoothed_deg = self._target[:6].copy()
+        self._asked_deg = self._target[:6].copy()
         self._replies: list[Frame] = []
         self._slow_feedback_due_s = 0.0
         self.power_cycle()
@@ -94,8 +95,10 @@ class PiperXEmulator(ArmEmulator):
         frames, self._replies = self._replies, []
         status = bytes([self.control_mode, self.status, self.move_mode]).ljust(8, b"\0")
         frames += [(codec.STATUS, status), *codec.joint_frames(codec.JOINT_POSITIONS, angles_deg)]
-        gripper = codec.GRIPPER.pack(round(opening_mm * 1000), 0, codec.ENABLED_BIT * self._grips)
-        frames.append((codec.GRIPPER_POSITION, gripper))
+        bits = self.gripper_faults | codec.ENABLED_BIT * self._grips
+        frames.append(
+            (codec.GRIPPER_POSITION, codec.GRIPPER.pack(round(opening_mm * 1000), 0, bits))
+        )
         frames += [(can_id, _NO_DATA) for can_id in codec.MOTOR_SPEEDS]
         if now_s >= self._slow_feedback_due_s:
             self._slow_feedback_due_s = now_s + SLOW_FEEDBACK_PERIOD_S - 1e-3
@@ -135,12 +138,13 @@ class PiperXEmulator(ArmEmulator):
             self._note("free", self.move_mode == self._torque_mode)
         elif can_id in codec.JOINT_TARGETS:
             first = 2 * codec.JOINT_TARGETS.index(can_id)
-            self._target[first : first + 2] = np.divide(codec.JOINT_PAIR.unpack(data), 1000)
+            self._asked_deg[first : first + 2] = np.divide(codec.JOINT_PAIR.unpack(data), 1000)
             if can_id == codec.JOINT_TARGETS[-1]:
-                self._servo()
+                self._take_target()
         elif can_id == codec.GRIPPER_TARGET:
             opening, effort, code = codec.GRIPPER.unpack(data)
             self._grip(opening / 1000, effort if code & 1 else 0)
+            self.gripper_faults *= not code & 2
         elif can_id in codec.MIT_TARGETS and self.enabled and self.move_mode == self._torque_mode:
             self._take_torque(codec.MIT_TARGETS.index(can_id), data)
         if can_id in (codec.JOINT_TARGETS[-1], codec.GRIPPER_TARGET) and not self.is_free:
@@ -156,6 +160,15 @@ class PiperXEmulator(ArmEmulator):
             if self._smoothed_speed_deg_s is None:
                 self._smoothed_deg = self.body.position[:6]
             self._smoothed_speed_deg_s = percent / 100 * FULL_SPEED_DEG_S
+
+    def _take_target(self) -> None:
+        rows = zip(self._asked_deg.tolist(), self.limits_deg, strict=True)
+        is_inside = all(lower <= angle <= upper for angle, (lower, upper) in rows)
+        if self.status in (0, codec.BEYOND_LIMITS):
+            self.status = 0 if is_inside else codec.BEYOND_LIMITS
+        if is_inside:
+            self._target[:6] = self._asked_deg
+            self._servo()
 
     def _take_torque(self, joint: int, data: bytes) -> None:
         word = int.from_bytes(data, "big")

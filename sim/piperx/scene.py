@@ -68,8 +68,8 @@ def _arm(side: str, role: str) -> str:
     xml = _link(f"{name}_gripper", GRIPPER_BASE, _gripper(side, name, solid=solid))
     for i in reversed(range(len(LINKS))):
         limits = numbers(np.radians([PIPERX.lower[i] - 2, PIPERX.upper[i] + 2]))
-        content = f"""<joint name="{name}_{PIPERX.names[i]}" range="{limits}"
-                       armature="0.02" damping="0.3" frictionloss="{0 if solid else GEAR_FRICTION_NM}"/>"""
+        content = f"""<joint name="{name}_{PIPERX.names[i]}" range="{limits}" armature="0.02"
+                       damping="0.3" frictionloss="{0 if solid else GEAR_FRICTION_NM}"/>"""
         if solid:
             content += f'<geom type="cylinder" size="0.03 0.032" rgba="0.15 0.15 0.17 1" {VISUAL}/>'
             if i + 1 < len(LINKS) and any(LINKS[i + 1].origin_m):

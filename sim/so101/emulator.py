@@ -59,7 +59,7 @@ class Servo:
     def reboot(self) -> None:
         self.table[:] = self._stored.ljust(len(self.table), b"\0")
         self[registers.TORQUE_LIMIT] = self[registers.MAX_TORQUE]
-        self[registers.LOCK], self[registers.CELSIUS] = 1, 32
+        self[registers.LOCK], self[registers.CELSIUS], self[registers.MAX_ACCELERATION] = 1, 32, 50
 
     def steps_at(self, angle_rad: float) -> float:
         return (self.zero_steps + angle_rad / _RAD_PER_STEP - self[registers.HOMING_OFFSET]) % STEPS

@@ -7,6 +7,7 @@ import pytest
 
 from evorl.episodes.dataset import Dataset
 from evorl.policy.checkpoint import checkpoint_id, load_checkpoint
+from tests.end_to_end.live import write_rig
 from tests.rigs import TASK
 
 COLLECT = ["collect", "--dataset", "new", "--task", TASK]
@@ -31,6 +32,11 @@ def evorl(tmp_path, monkeypatch):
         ([*COLLECT, "--rig", "sim-piperx", "--task", " "], "The task must say"),
         ([*COLLECT, "--rig", "sim-piperx", "--lockstep"], "needs --operator scripted"),
         ([*COLLECT, "--rig", "sim-piperx", "--policy", "http://127.0.0.1:1"], "not an endpoint"),
+        ([*COLLECT, "--rig", "sim-so101", "--shadow"], "Shadow mode needs a policy"),
+        (["doctor"], "Run `evorl setup`"),
+        (["calibrate", "--rig", "sim-so101"], "evorl emulate so101"),
+        (["setup", "--emulator", "nowhere"], "No emulator is running"),
+        (["emulate", "ur5", "new"], "must be piperx or so101"),
         (["swap", "x", "--policy", "ipc://nothing"], "no policy server answers"),
         (["serve", "missing"], "no checkpoint folder"),
         (["train", "--dataset", "missing", "--output", "new"], "not an evorl dataset"),
@@ -42,6 +48,12 @@ def test_a_mistake_gets_its_cause_and_leaves_nothing_behind(evorl, tmp_path, arg
     assert (result.returncode, list(tmp_path.iterdir())) == (1, [])
     assert result.stderr.startswith("Error: ")
     assert cause in result.stderr
+
+
+def test_a_video_that_cannot_play_names_its_camera(evorl, tmp_path):
+    (tmp_path / "top.mp4").write_text("version https://git-lfs.github.com/spec/v1")
+    rig = write_rig(tmp_path, cameras={"camera_top": {"source": "video", "path": "top.mp4"}})
+    assert f"camera_top: cannot play {tmp_path}/top.mp4" in evorl(*COLLECT, "--rig", rig).stderr
 
 
 def test_help_loads_nothing_heavy():

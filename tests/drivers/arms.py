@@ -24,6 +24,11 @@ class Watch:
         self._heights_m = {}
         world.advance = self._advance_and_look
 
+    def forget(self, name):
+        """Watch it again, from where a hand has left it."""
+        self.excused.discard(name)
+        self._heights_m.pop(name, None)
+
     def height_m(self, name):
         kinematics, position = self._world.KINEMATICS, self._world.arms[name].body.position
         return self._height_of(kinematics, position)
@@ -44,7 +49,10 @@ class Watch:
                 floor_m = self._heights_m.setdefault(name, self.height_m(name)) - FALL_M
             else:
                 self._heights_m.pop(name, None)
-                floor_m = self._height_of(self._world.KINEMATICS, arm.target) - FALL_M
+                target = arm.target.copy()
+                if (blocked := arm.body.blocked_joint) is not None:
+                    target[blocked] = arm.body.position[blocked]
+                floor_m = self._height_of(self._world.KINEMATICS, target) - FALL_M
             assert self.height_m(name) > floor_m, f"{name} fell"
 
 

@@ -332,10 +332,7 @@ def test_an_impossible_reading_is_refused(world):
     with closing(DirectWiring(world)) as wiring:
         arm = wiring.arm(FOLLOWER, simulated_calibration(RIG))
         world.bodies[FOLLOWER].place(np.array([0, 0, 90, 0, 0, 0, 0]))
-        with pytest.raises(DeviceError, match="no feedback"):
-            arm.read(wiring.advance(1e-4))
-        with pytest.raises(DeviceError, match="no feedback"):
-            arm.read(wiring.advance(1e-4))
+        assert arm.read(wiring.advance(1e-4)) is None
         wiring.now_s += 0.03
         with pytest.raises(DeviceError, match=r"joint_3 reads (89|90)"):
             arm.read(wiring.advance(1e-4))
@@ -357,3 +354,10 @@ def test_a_dead_bus_is_an_error_both_ways():
             driver.read(0)
         with pytest.raises(LinkError, match="CAN send failed"):
             driver.release()
+
+
+def test_a_refused_target_pauses_the_rig_and_does_not_lock_the_arm_out(station):
+    rig = station("piperx").drive()
+    rig.follower.limits_deg[0] = -10, 30
+    assert "a target beyond its limits" in rig.until(lambda tick: tick.fault).fault
+    rig.until(lambda tick: not tick.waiting_for and not rig.follower.status, limit_s=1)

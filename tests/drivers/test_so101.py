@@ -13,6 +13,7 @@ from evorl.drivers.so101 import bus as registers
 from evorl.drivers.so101.driver import Scale
 from evorl.sim.direct import DirectWiring
 from evorl.sim.robots import new_world, simulated_calibration
+from evorl.spec.control import Event
 from evorl.spec.embodiment import SO101
 from evorl.spec.errors import DeviceError
 from tests.drivers.arms import FOLLOWER, LEADER
@@ -95,10 +96,11 @@ def test_we_set_the_servos_up_as_lerobot_does(wiring, lerobot, station):
     theirs = lerobot(FOLLOWER)
     theirs.connect(calibrate=False)
     theirs.disconnect()
-    settings = slice(registers.RETURN_DELAY.address, registers.TORQUE_ENABLE.address)
-    assert [servo.table[settings] for servo in station("so101").drive().follower.servos] == [
-        servo.table[settings] for servo in wiring.world.arms[FOLLOWER].servos
-    ]
+
+    def settings(arm):
+        return [(it.table[:40], it.table[66:]) for it in arm.servos], arm.servos[0].table[41]
+
+    assert settings(station("so101").drive().follower) == settings(wiring.world.arms[FOLLOWER])
 
 
 def test_lerobot_loads_a_file_that_we_write(wiring, lerobot, tmp_path):
@@ -142,8 +144,8 @@ def test_left_alone_a_blocked_servo_trips(wiring):
     arm.hold(arm.body.position + np.eye(6)[0] * 20)
     for _ in range(250):
         wiring.advance(0.01)
-    with pytest.raises(DeviceError, match="shoulder_pan reports an overload"):
-        read(wiring)
+    assert arm.servos[0][registers.STATUS] == registers.OVERLOAD_BIT
+    assert abs(arm.servos[0][registers.LOAD]) == 200
 
 
 @pytest.mark.parametrize(
@@ -193,3 +195,35 @@ def test_one_wild_reading_is_not_believed_and_the_seam_is_a_fault(wiring):
         ]
         with pytest.raises(DeviceError, match="wrist_roll was turned past the end"):
             after(3)
+
+
+def test_a_servo_that_has_tripped_is_backed_off_and_recovers(station):
+    rig = station("so101").drive()
+    rig.step(Event.PAUSE)
+    rig.run(0.5)
+    rig.follower.servos[0][registers.STATUS] = registers.OVERLOAD_BIT
+    rig.follower.body.guide(rig.follower.body.position + np.eye(6)[0] * 5)
+    rig.run(1.5)
+    assert not rig.follower.servos[0][registers.STATUS]
+    assert not rig.tick.waiting_for
+
+
+def test_a_flickering_fault_does_not_let_the_arm_sink_by_its_sag(station):
+    rig = station("so101").drive()
+    rig.step(Event.PAUSE)
+    rig.run(1)
+    before = rig.follower.body.position
+    for status in [1, 0, 0, 0, 0] * 20:
+        rig.follower.servos[1][registers.STATUS] = status
+        rig.step()
+    assert rig.follower.body.position == pytest.approx(before, abs=0.5)
+
+
+@pytest.mark.parametrize("ending", [Event.SUCCESS, None])
+def test_a_leader_with_no_hand_on_it_does_not_go_slack_when_a_take_ends(station, ending):
+    rig = station("so101", control={"episode_limit_s": 2}).drive()
+    rig.step(ending) if ending else rig.until(lambda tick: not tick.take)
+    rig.assert_still()
+    assert (rig.tick.mode, rig.tick.fault, rig.leader.is_free) == ("paused", "", False)
+    held = station("so101").drive().take_over()
+    assert held.step(Event.SUCCESS).mode == "human"

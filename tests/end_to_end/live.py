@@ -50,9 +50,10 @@ def write_rig(folder, **sections):
 
 
 class Live:
-    def __init__(self, folder, *options, terminal=None, **sections):
+    def __init__(self, folder, *options, terminal=None, rig=None, **sections):
         self.folder, self.root = folder, folder / "dataset"
-        command = [*EVORL, "collect", "--rig", write_rig(folder, **sections), "--task", TASK]
+        rig = rig or write_rig(folder, **sections)
+        command = [*EVORL, "collect", "--rig", rig, "--task", TASK]
         # setsid makes its standard input the controlling terminal, as a login does.
         session = ["setsid", "--ctty"] if terminal else ["setsid"]
         with (folder / "output.txt").open("w") as output:

@@ -22,11 +22,12 @@ def test_the_demo_ends_with_its_dataset_and_a_summary(tmp_path):
     assert "checkpoints: sim-piperx-insertion-" in output.splitlines()[-1]
 
 
-def test_the_launch_file(tmp_path, pytestconfig):
+@pytest.mark.parametrize("robot", ["piperx", "so101"])
+def test_the_launch_file(tmp_path, pytestconfig, robot):
     pytest.importorskip("launch_ros")
-    launch = ["ros2", "launch", pytestconfig.rootpath / "launch/piperx_collect.launch.py"]
+    launch = ["ros2", "launch", pytestconfig.rootpath / f"launch/{robot}_collect.launch.py"]
     launch += [
-        f"rig:={write_rig(tmp_path)}",
+        f"rig:={write_rig(tmp_path, robot=robot)}",
         f"dataset:={tmp_path}/dataset",
         "task:=Insert the screw",
     ]

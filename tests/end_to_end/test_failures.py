@@ -1,10 +1,12 @@
 """Killing things in mid-episode, with one episode already saved."""
 
+import os
 import signal
 
 import numpy as np
 import pytest
 
+from evorl.episodes.video import VideoWriter
 from evorl.spec.control import ControlSource, Event, Mode
 from tests.end_to_end.live import wait_for
 
@@ -108,4 +110,47 @@ def test_the_terminals_interrupt_keys(run, number):
     assert run.exit_status() == 0
     assert endings(run) == [("failure", ""), ("aborted", "the run was stopped")]
     assert "2 episodes" in run.output
+    assert_left_holding(run)
+
+
+def test_a_free_leaders_process_frozen_and_then_killed(live):
+    run = live().watch()
+
+    def is_free():
+        return [it["free"] for it in run.emulator_log("free") if it["arm"] == "left_leader"][-1]
+
+    run.start_take()
+    run.member("left_leader").send_signal(signal.SIGSTOP)
+    run.says("Fault: left_leader: has gone silent")
+    wait_for(lambda: not is_free())  # only its guardian can have done that
+    run.member("left_leader").send_signal(signal.SIGCONT)
+    assert run.until(lambda tick: not tick.waiting_for).mode is Mode.PAUSED
+    run.press(Event.RESUME)
+    wait_for(is_free)
+    (guardian,) = run.member("left_leader").children()
+    run.member("left_leader").kill()
+    assert run.exit_status() == 1
+    assert_left_holding(run)
+    wait_for(lambda: not guardian.is_running() or guardian.status() == "zombie")
+    assert endings(run) == [("aborted", "left_leader: has gone silent")]
+
+
+def test_a_camera_stuck_inside_its_library_blocks_neither_control_nor_the_exit(live, tmp_path):
+    video = VideoWriter(tmp_path / "top.mp4", (320, 240), 30)
+    video.write(None)
+    video.close()
+    run = live(
+        cameras={
+            "camera_top": {"source": "video", "path": "top.mp4", "width_px": 320, "height_px": 240}
+        }
+    ).watch()
+    run.start_take()
+    os.mkfifo(tmp_path / "fifo")
+    (tmp_path / "fifo").rename(tmp_path / "top.mp4")  # opening it will never return
+    run.says("Fault: camera_top: no image")
+    assert run.press(Event.RESUME).success
+    run.until(lambda tick: tick.mode is Mode.HUMAN)
+    run.says("The cam_camera_top process was killed by SIGALRM, and will be started again")
+    run.interrupt(signal.SIGINT)
+    assert run.exit_status() == 0
     assert_left_holding(run)

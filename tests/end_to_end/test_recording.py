@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 from contextlib import closing
-from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -17,10 +16,9 @@ from evorl.robot_runtime.flight_log import read_flight_log, replay
 from evorl.sim.renderer import Renderer
 from evorl.sim.robots import new_world
 from tests.end_to_end.live import EVORL, Live
-from tests.rigs import TASK
+from tests.rigs import REAL_VIDEOS, TASK
 
 SCRIPTED = ("--operator", "scripted", "--episodes")
-REAL_VIDEOS = Path(__file__).parents[3] / "shared/data/agilex_v21/videos/chunk-000"
 
 
 def assert_stock_lerobot_opens(run, episodes):
