@@ -32,8 +32,8 @@ def fake_socketcan(descriptor: str) -> None:
 def our_piperx(descriptor: str, *, is_leader: bool):
     import numpy as np
 
-    from evorl.drivers.can_bus import open_bus
-    from evorl.drivers.piperx.driver import PiperX
+    from evorl.drivers.can_bus import open_link
+    from evorl.drivers.piperx.driver import WANTED, PiperX
     from evorl.drivers.piperx.leader import PiperXLeader
     from evorl.spec.calibration import Commissioning
     from evorl.spec.errors import DeviceError
@@ -44,8 +44,8 @@ def our_piperx(descriptor: str, *, is_leader: bool):
 
     fake_socketcan(descriptor)
     passed = Commissioning(firmware="1.8-9", torque_scales=[1] * 6)
-    bus = open_bus("can0")
-    arm = PiperXLeader(bus, 5, MeasuredApart(), passed) if is_leader else PiperX(bus, 5)
+    link = open_link("can0", WANTED)
+    arm = PiperXLeader(link, 5, MeasuredApart(), passed) if is_leader else PiperX(link, 5)
     pose, started_s = np.array(POSE), time.monotonic()
 
     def cycle(now_s):
@@ -60,11 +60,11 @@ def our_piperx(descriptor: str, *, is_leader: bool):
 
 
 def our_guardian(descriptor: str):
-    from evorl.drivers.can_bus import open_bus
-    from evorl.drivers.piperx.guardian import Guardian
+    from evorl.drivers.can_bus import open_link
+    from evorl.drivers.piperx.guardian import WATCHED, Guardian
 
     fake_socketcan(descriptor)
-    return Guardian(open_bus("can0"), 5).watch
+    return Guardian(open_link("can0", WATCHED), 5).watch
 
 
 def piper_sdk(descriptor: str, *, is_leader: bool):
@@ -111,7 +111,9 @@ def lerobot(port: str, *, is_leader: bool):
     from lerobot.robots.so_follower import SO101Follower, SO101FollowerConfig
     from lerobot.teleoperators.so_leader import SO101Leader, SO101LeaderConfig
 
-    kind, config = (SO101Leader, SO101LeaderConfig) if is_leader else (SO101Follower, SO101FollowerConfig)
+    kind, config = (
+        (SO101Leader, SO101LeaderConfig) if is_leader else (SO101Follower, SO101FollowerConfig)
+    )
     arm = kind(config(port=port, id="benchmark", calibration_dir=Path(port).parent))
     arm.connect(calibrate=False)
     arm.bus.calibration = arm.bus.read_calibration()
@@ -138,7 +140,10 @@ def main() -> None:
             times_s.append(time.monotonic() - began_s)
     share = (time.process_time() - cpu_s) / (time.monotonic() - start_s)
     peak_kib = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    print(json.dumps({"cpu": share, "cycles_s": times_s, "peak_mb": peak_kib * 1024 / 1e6}), flush=True)
+    print(
+        json.dumps({"cpu": share, "cycles_s": times_s, "peak_mb": peak_kib * 1024 / 1e6}),
+        flush=True,
+    )
 
 
 if __name__ == "__main__":

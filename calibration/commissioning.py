@@ -84,10 +84,12 @@ class LeaderTest:
                 f"{self._name}: {PIPERX.names[worst]} is {abs(error_deg[worst]):.0f}° from where "
                 "torque frames pull it; it is blocked, or its firmware reads them another way"
             )
-        torques_nm = gravity_torques_nm(np.radians(angles_deg))
+        torques_nm = np.array(gravity_torques_nm(np.radians(angles_deg)))
         torques_nm *= self._scales if scales is None else scales
         stiffness = [stiffness_share * it for it in STIFFNESS_NM_RAD]
-        self._leader.pull(np.radians(towards_deg), stiffness, DAMPING_NM_S_RAD, torques_nm)
+        self._leader.pull(
+            np.radians(towards_deg).tolist(), stiffness, DAMPING_NM_S_RAD, torques_nm.tolist()
+        )
         return error_deg
 
     def _weigh(self, pose_deg: Vector) -> None:

@@ -15,10 +15,10 @@ from evorl.calibration.discovery import INPUT, SERIAL, find_cameras, stable_path
 from evorl.calibration.feeds import watch
 from evorl.calibration.views import brightness
 from evorl.drivers.can_adapters import can_adapters
-from evorl.drivers.can_bus import open_bus
+from evorl.drivers.can_bus import open_link
 from evorl.drivers.devices import arm_port, open_camera, under
 from evorl.drivers.pedal import InputDevice
-from evorl.drivers.piperx.driver import PiperX
+from evorl.drivers.piperx.driver import WANTED, PiperX
 from evorl.drivers.so101.bus import STEPS, NoReplyError, ServoBus
 from evorl.spec.arrays import Vector
 from evorl.spec.errors import DeviceError, LinkError, RigError
@@ -47,7 +47,7 @@ class ArmProbe:
     def __init__(self, root: Path, robot: str, setting: str) -> None:
         port = arm_port(root, setting)
         self.device = (
-            PiperX(open_bus(port), TIMEOUT_S)
+            PiperX(open_link(port, WANTED), TIMEOUT_S)
             if robot == "piperx"
             else ServoBus(Path(port), REPLY_TIMEOUT_S)
         )

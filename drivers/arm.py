@@ -1,5 +1,6 @@
 """What every arm driver offers, and the two small things that all of them need."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -85,12 +86,10 @@ class Arm(Protocol):
         """Let go of the connection. The arm keeps its last target."""
 
 
-def require_in_range(joints: Joints, position: Vector, remedy: str) -> None:
-    excess = np.maximum(joints.lower - position, position - joints.upper)
-    if excess[worst := int(excess.argmax())] > RANGE_MARGIN:
-        raise DeviceError(
-            f"{joints.names[worst]} reads {position[worst]:.1f}, out of its range; {remedy}"
-        )
+def require_in_range(joints: Joints, position: Sequence[float], remedy: str) -> None:
+    for joint, value in zip(joints, position, strict=True):
+        if not joint.lower - RANGE_MARGIN <= value <= joint.upper + RANGE_MARGIN:
+            raise DeviceError(f"{joint.name} reads {value:.1f}, out of its range; {remedy}")
 
 
 class FoundGrip:

@@ -117,11 +117,12 @@ def within_limits(angles_deg: Sequence[float], joints: Joints) -> list[float]:
 
     An angle that is far out stays, since a refusal is better than a leap.
     """
-    nearest = [
-        min(max(angle, it.lower), it.upper) for angle, it in zip(angles_deg, joints, strict=False)
+    return [
+        min(max(angle, joint.lower), joint.upper)
+        if joint.lower - MAX_NUDGE_DEG <= angle <= joint.upper + MAX_NUDGE_DEG
+        else angle
+        for angle, joint in zip(angles_deg, joints, strict=False)
     ]
-    pairs = zip(nearest, angles_deg, strict=True)
-    return [inside if abs(inside - angle) <= MAX_NUDGE_DEG else angle for inside, angle in pairs]
 
 
 def fault_in(frames: dict[int, bytes]) -> str:
@@ -141,8 +142,9 @@ def fault_in(frames: dict[int, bytes]) -> str:
 
 
 def gripper_fault_in(frames: dict[int, bytes]) -> str:
-    faults = _named(frames[GRIPPER_POSITION][6], GRIPPER_FAULTS)
-    return faults and f"the gripper reports {faults}; `evorl park` clears that"
+    if bits := frames[GRIPPER_POSITION][6] & 0x3F:
+        return f"the gripper reports {_named(bits, GRIPPER_FAULTS)}; `evorl park` clears that"
+    return ""
 
 
 def _named(bits: int, names: Sequence[str]) -> str:

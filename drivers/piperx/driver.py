@@ -6,11 +6,10 @@ Each of those drops the arm.
 from collections import deque
 from math import inf
 
-import can
 import numpy as np
 
 from evorl.drivers.arm import Arm, Connection, FoundGrip, GripperError, require_in_range
-from evorl.drivers.can_bus import CanLink, Frame, open_bus
+from evorl.drivers.can_bus import CanLink, Frame, open_link
 from evorl.drivers.piperx import codec
 from evorl.drivers.piperx.firmware import version_in
 from evorl.spec.arrays import Mask, Vector
@@ -23,6 +22,7 @@ FAST_FEEDBACK = {
     codec.GRIPPER_POSITION: "the gripper",
 }
 FEEDBACK = FAST_FEEDBACK | {it: f"joint_{i}" for i, it in enumerate(codec.MOTOR_STATES, 1)}
+WANTED = (*FEEDBACK, codec.FIRMWARE, codec.LIMITS)
 GAP_SHARE = 0.2  # of the timeout. Setpoints sent into a longer silence would queue up, and replay
 GRIP_EFFORT = 1000
 STRAIN_DEG = 5.0
@@ -36,14 +36,14 @@ def connect(connection: Connection) -> Arm:
         from evorl.drivers.piperx.leader import connect_leader
 
         return connect_leader(connection)
-    return PiperX(open_bus(connection.port), connection.control.arm_timeout_s)
+    return PiperX(open_link(connection.port, WANTED), connection.control.arm_timeout_s)
 
 
 class PiperX:
     """Meets `Arm`, but cannot float."""
 
-    def __init__(self, bus: can.BusABC, timeout_s: float) -> None:
-        self._link = CanLink(bus, [*FEEDBACK, codec.FIRMWARE, codec.LIMITS])
+    def __init__(self, link: CanLink, timeout_s: float) -> None:
+        self._link = link
         self._timeout_s, self._gap_s = timeout_s, GAP_SHARE * timeout_s
         self._frames: dict[int, bytes] = {}
         self._heard_s: dict[int, float] = {}
@@ -95,9 +95,9 @@ class PiperX:
         if now_s - min(map(self._heard_s.__getitem__, FAST_FEEDBACK)) > self._gap_s:
             return None
         opening_mm = codec.GRIPPER.unpack(self._frames[codec.GRIPPER_POSITION])[0] / 1000
-        position = np.array([*codec.joint_angles_deg(self._frames), opening_mm])
-        require_in_range(PIPERX, position, "set its zero with the vendor's tool")
-        self._position = position
+        values = [*codec.joint_angles_deg(self._frames), opening_mm]
+        require_in_range(PIPERX, values, "set its zero with the vendor's tool")
+        self._position = position = np.array(values)
         if fault := codec.gripper_fault_in(self._frames):
             raise GripperError(fault, position)
         return position

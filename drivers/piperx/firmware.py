@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, lru_cache, reduce
 from operator import xor
 
 from evorl.drivers.can_bus import Frame
@@ -28,8 +28,7 @@ class Profile:
     ) -> Frame:
         """A damped spring with a constant torque beside it."""
         sign, limit_nm = self.signs[joint], self.torque_limit_nm
-        word = _code(sign * position_rad, 16, -12.5, 12.5) << 48 | _AT_REST
-        word |= _code(kp, 12, 0, 500) << 24 | _code(kd, 12, -5, 5) << 12
+        word = _code(sign * position_rad, 16, -12.5, 12.5) << 48 | _gain_fields(kp, kd)
         torque = _code(sign * torque_nm / self.gains[joint], self.torque_bits, -limit_nm, limit_nm)
         word |= torque << 12 - self.torque_bits
         if self.torque_bits == 8:
@@ -39,10 +38,15 @@ class Profile:
 
 def _code(value: float, bits: int, low: float, high: float) -> int:
     """Values saturate: a code that wrapped round would reverse the torque."""
-    return int((min(max(value, low), high) - low) * ((1 << bits) - 1) / (high - low))
+    inside = low if value < low else high if value > high else value
+    return int((inside - low) * ((1 << bits) - 1) / (high - low))
 
 
-_AT_REST = _code(0, 12, -45, 45) << 36  # the target speed
+@lru_cache(maxsize=64)
+def _gain_fields(kp: float, kd: float) -> int:
+    """With a target speed of zero."""
+    return _code(0, 12, -45, 45) << 36 | _code(kp, 12, 0, 500) << 24 | _code(kd, 12, -5, 5) << 12
+
 
 # Each from its first version up to the next one's. Nothing is known of a version 2.
 _PROFILES = {
@@ -60,5 +64,6 @@ def version_in(reply: bytes) -> str | None:
     return match[1].decode() if match else None
 
 
+@cache
 def profile_of(version: str) -> Profile | None:
     return next((it for first, it in reversed(_PROFILES.items()) if version >= first), None)

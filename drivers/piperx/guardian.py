@@ -14,9 +14,7 @@ from contextlib import closing, suppress
 from math import inf
 from pathlib import Path
 
-import can
-
-from evorl.drivers.can_bus import CanLink, open_bus
+from evorl.drivers.can_bus import CanLink, open_link
 from evorl.drivers.piperx import codec
 from evorl.spec.embodiment import PIPERX
 from evorl.spec.errors import DeviceError, LinkError
@@ -29,11 +27,12 @@ START_PATIENCE_S = 30.0
 LINGER_S = 2.0  # how long it waits, with the driver gone, for an arm that has gone silent
 _POSE = (codec.STATUS, *codec.JOINT_POSITIONS)
 _LAST_TORQUE, _LAST_TARGET = codec.MIT_TARGETS[-1], codec.JOINT_TARGETS[-1]
+WATCHED = (*_POSE, codec.MODE, _LAST_TORQUE, _LAST_TARGET)
 
 
 class Guardian:
-    def __init__(self, bus: can.BusABC, timeout_s: float) -> None:
-        self._link = CanLink(bus, [*_POSE, codec.MODE, _LAST_TORQUE, _LAST_TARGET])
+    def __init__(self, link: CanLink, timeout_s: float) -> None:
+        self._link = link
         self._timeout_s = timeout_s
         self._frames: dict[int, bytes] = {}
         self._heard_s = dict.fromkeys(_POSE, -inf)
@@ -116,7 +115,7 @@ def main() -> None:
     os.set_blocking(0, False)
     beat_s = driver_seen_s = time.monotonic()
     port = Path(address) if address.startswith("/") else address
-    with suppress(LinkError), closing(Guardian(open_bus(port), timeout_s)) as guardian:
+    with suppress(LinkError), closing(Guardian(open_link(port, WATCHED), timeout_s)) as guardian:
         while True:
             time.sleep(POLL_S)
             guardian.watch(now_s := time.monotonic())

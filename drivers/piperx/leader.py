@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from math import radians
+from operator import mul
 from typing import Protocol
 
-import can
-import numpy as np
-
 from evorl.drivers.arm import Connection
-from evorl.drivers.can_bus import open_bus
+from evorl.drivers.can_bus import CanLink, open_link
 from evorl.drivers.piperx import codec
-from evorl.drivers.piperx.driver import PiperX
+from evorl.drivers.piperx.driver import WANTED, PiperX
 from evorl.drivers.piperx.firmware import Profile, profile_of
 from evorl.drivers.piperx.guardian import GuardianProcess
 from evorl.drivers.piperx.model import gravity_torques_nm
@@ -33,9 +32,9 @@ class Guard(Protocol):
 
 
 def connect_leader(connection: Connection) -> "PiperXLeader":
-    control, bus = connection.control, open_bus(connection.port)
+    control, link = connection.control, open_link(connection.port, WANTED)
     guard = GuardianProcess(connection.port, control.guardian_timeout_s, control.arm_timeout_s)
-    return PiperXLeader(bus, control.arm_timeout_s, guard, connection.calibration.commissioning)
+    return PiperXLeader(link, control.arm_timeout_s, guard, connection.calibration.commissioning)
 
 
 def fitting_profile(firmware: str | None, commissioning: Commissioning | None) -> Profile:
@@ -58,9 +57,9 @@ def fitting_profile(firmware: str | None, commissioning: Commissioning | None) -
 
 class PiperXLeader(PiperX):
     def __init__(
-        self, bus: can.BusABC, timeout_s: float, guard: Guard, commissioning: Commissioning | None
+        self, link: CanLink, timeout_s: float, guard: Guard, commissioning: Commissioning | None
     ) -> None:
-        super().__init__(bus, timeout_s)
+        super().__init__(link, timeout_s)
         self._guard = guard
         self.commissioning = commissioning
 
@@ -83,18 +82,26 @@ class PiperXLeader(PiperX):
     def float_freely(self) -> None:
         fitting_profile(self.firmware, self.commissioning)
         assert self.commissioning is not None
-        angles_rad = np.radians(self._position[:6])
-        torques_nm = gravity_torques_nm(angles_rad) * self.commissioning.torque_scales
+        angles_deg = self._position.tolist()[:6]
+        weights_nm = gravity_torques_nm([radians(angle) for angle in angles_deg])
+        torques_nm = list(map(mul, weights_nm, self.commissioning.torque_scales))
         # Torque mode has no joint limits, so the tether stops at them.
-        tether_rad = np.radians(np.clip(self._position, self.joints.lower, self.joints.upper)[:6])
+        tether_rad = [
+            radians(min(max(angle, joint.lower), joint.upper))
+            for angle, joint in zip(angles_deg, self.joints, strict=False)
+        ]
         self.pull(tether_rad, TETHER_NM_RAD, DAMPING_NM_S_RAD, torques_nm)
 
     def pull(
-        self, towards_rad: Vector, kp: Sequence[float], kd: Sequence[float], torques_nm: Vector
+        self,
+        towards_rad: Sequence[float],
+        kp: Sequence[float],
+        kd: Sequence[float],
+        torques_nm: Sequence[float],
     ) -> None:
         """Make each joint a damped spring with a constant torque, and free the gripper."""
         profile = fitting_profile(self.firmware, self.commissioning)
-        rows = zip(towards_rad.tolist(), kp, kd, torques_nm.tolist(), strict=True)
+        rows = zip(towards_rad, kp, kd, torques_nm, strict=True)
         frames = []
         for joint, (position_rad, stiffness, damping, torque_nm) in enumerate(rows):
             # On old firmware a free joint would creep, and an outstretched arm fall, unless the

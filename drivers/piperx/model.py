@@ -3,8 +3,9 @@
 The flange's offset is pyAgxArm's, which the URDF rounds to the millimetre.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from math import pi
+from math import cos, pi, sin
 
 import numpy as np
 
@@ -60,11 +61,29 @@ def link_poses(angles_rad: Vector) -> Vector:
     return np.array(poses[1:])
 
 
-def gravity_torques_nm(angles_rad: Vector) -> Vector:
-    """The joint torques that carry the weight of an upright arm."""
-    poses = link_poses(angles_rad)
-    carried = np.cumsum((poses @ _MOMENTS[:, :, None])[::-1, :, 0], axis=0)[::-1]
-    lever = carried[:, :3] - carried[:, 3:] * poses[:, :3, 3]
-    axes = poses[:, :3, 2]
-    torques: Vector = GRAVITY_M_S2 * (axes[:, 0] * lever[:, 1] - axes[:, 1] * lever[:, 0])
-    return torques
+_ROWS = [mount[:3].tolist() for mount in _MOUNTS]
+_OWN_MOMENTS = _MOMENTS.tolist()
+
+
+def gravity_torques_nm(angles_rad: Iterable[float]) -> list[float]:
+    """The joint torques that carry the weight of an upright arm.
+
+    In plain floats: at this size, and 200 times a second, numpy takes five times as long.
+    """
+    links, (x, y, z) = [], (0.0, 0.0, GRAVITY_M_S2)
+    for rows, angle in zip(_ROWS, angles_rad, strict=True):  # "up", in each link's own frame
+        (a, b, c), turn_cos, turn_sin = rows, cos(angle), sin(angle)
+        u, v = a[0] * x + b[0] * y + c[0] * z, a[1] * x + b[1] * y + c[1] * z
+        z = a[2] * x + b[2] * y + c[2] * z
+        x, y = turn_cos * u + turn_sin * v, turn_cos * v - turn_sin * u
+        links.append((rows, turn_cos, turn_sin, x, y))
+    torques_nm, x, y, z, mass = [], 0.0, 0.0, 0.0, 0.0
+    # Then mass × centre of all that each joint carries, from the wrist inwards.
+    for (rows, turn_cos, turn_sin, up_x, up_y), own in zip(
+        links[::-1], _OWN_MOMENTS[::-1], strict=True
+    ):
+        x, y, z, mass = x + own[0], y + own[1], z + own[2], mass + own[3]
+        torques_nm.append(x * up_y - y * up_x)
+        u, v = turn_cos * x - turn_sin * y, turn_sin * x + turn_cos * y
+        x, y, z = [row[0] * u + row[1] * v + row[2] * z + row[3] * mass for row in rows]
+    return torques_nm[::-1]

@@ -1,8 +1,7 @@
 """The six servos' registers, read and written through rustypot."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ NAMES = dict(zip(IDS, SO101.names, strict=True))
 MODEL_STS3215 = 777
 STEPS = 4096  # in a turn
 PACKET_OVERHEAD_BYTES, USB_DELAY_S = 6, 0.003
+_BUS_ERRORS = RuntimeError, OSError
 ATTEMPTS = 5  # for anything but the control loop
 
 
@@ -89,10 +89,12 @@ class ServoBus:
     def read_all(self, address: int, size: int, attempts: int = ATTEMPTS) -> list[bytes]:
         """One block from each servo. One bad or missing reply spoils the attempt."""
         for _ in range(attempts):
-            with suppress(NoReplyError), self._talking():
+            try:
                 blocks: list[bytes] = self._bus.sync_read_raw_data(IDS, address, size)
-                if all(len(block) == size for block in blocks):  # or it answers an older question
+                if set(map(len, blocks)) == {size}:  # or it answers an older question
                     return blocks
+            except _BUS_ERRORS:
+                self._require_port()
             # The servos behind a bad reply are still talking, and the line is one-way at a time.
             time.sleep(len(IDS) * (size + PACKET_OVERHEAD_BYTES) * 10 / BAUD + USB_DELAY_S)
         raise NoReplyError("the servos' replies are lost or garbled; check the arm's cables")
@@ -100,10 +102,12 @@ class ServoBus:
     def table(self, servo: int, attempts: int = ATTEMPTS) -> bytes | None:
         """All of one servo's registers, or None if it does not answer."""
         for _ in range(attempts):
-            with suppress(NoReplyError), self._talking():
+            try:
                 block = bytes(self._bus.read_raw_data(servo, 0, TABLE_BYTES))
                 if len(block) == TABLE_BYTES:
                     return block
+            except _BUS_ERRORS:
+                self._require_port()
         return None
 
     def silence(self) -> str:
@@ -120,10 +124,11 @@ class ServoBus:
 
     def send(self, address: int, blocks: Mapping[int, bytes]) -> None:
         """Write to several servos at once. None of them answers."""
-        with self._talking():
-            self._bus.sync_write_raw_data(
-                list(blocks), address, [list(it) for it in blocks.values()]
-            )
+        try:
+            self._bus.sync_write_raw_data(list(blocks), address, list(map(list, blocks.values())))
+        except _BUS_ERRORS as error:
+            self._require_port()
+            raise DeviceError(f"cannot write to the servos: {error}") from error
 
     def send_all(self, register: Register, value: int) -> None:
         self.send(register.address, dict.fromkeys(IDS, register.encode(value)))
@@ -166,15 +171,10 @@ class ServoBus:
     def close(self) -> None:
         self._bus.close()
 
-    @contextmanager
-    def _talking(self) -> Iterator[None]:
-        try:
-            yield
-        except (RuntimeError, OSError) as error:
-            # rustypot raises the same for a dead port and a silent servo. A replug is a new node.
-            if not self._port.exists() or self._port.stat().st_ino != self._node:
-                raise LinkError(f"{self._port} was unplugged") from error
-            raise NoReplyError(f"no good reply from the servos ({error})") from error
+    def _require_port(self) -> None:
+        """rustypot raises the same for a dead port and a silent servo. A replug is a new node."""
+        if not self._port.exists() or self._port.stat().st_ino != self._node:
+            raise LinkError(f"{self._port} was unplugged")
 
 
 def calibration_in(tables: Sequence[bytes]) -> Servos:

@@ -1,6 +1,7 @@
 """One SO-101 arm, follower or leader, in LeRobot's units: degrees, and 0 to 100 for the gripper."""
 
 import struct
+from collections.abc import Iterable
 from contextlib import suppress
 from math import inf
 from pathlib import Path
@@ -50,30 +51,31 @@ class Scale:
     """Between encoder steps and joint units."""
 
     def __init__(self, servos: Servos) -> None:
-        motors = [servos[name] for name in SO101.names]
-        self._low = np.array([motor.range_min for motor in motors], dtype=float)
-        self._high = np.array([motor.range_max for motor in motors], dtype=float)
-        self._zero: Vector = (self._low + self._high) / 2
-        self._per_step: Vector = np.full(len(motors), DEG_PER_STEP)
-        # LeRobot applies `drive_mode` to percentages, but not to degrees.
-        shut, wide = (self._low[-1], self._high[-1])[:: -1 if motors[-1].drive_mode else 1]
-        self._zero[-1], self._per_step[-1] = shut, 100 / (wide - shut)
-        ends = np.sort([self.to_units(self._low), self.to_units(self._high)], axis=0)
-        self.joints = SO101.with_ranges(
-            {name: (low, high) for name, low, high in zip(SO101.names, *ends.tolist(), strict=True)}
-        )
+        self._rows: list[tuple[float, float, int, int]] = []  # zero, units per step, and the range
+        ranges = {}
+        for joint in SO101:
+            low, high = servos[joint.name].range_min, servos[joint.name].range_max
+            zero, per_step = (low + high) / 2, DEG_PER_STEP
+            if joint.is_gripper:  # LeRobot applies `drive_mode` to percentages, but not to degrees
+                zero, wide = (high, low) if servos[joint.name].drive_mode else (low, high)
+                per_step = 100 / (wide - zero)
+            self._rows.append((zero, per_step, low, high))
+            ends = (low - zero) * per_step, (high - zero) * per_step
+            ranges[joint.name] = min(ends), max(ends)
+        self.joints = SO101.with_ranges(ranges)
 
-    def to_units(self, steps: Vector) -> Vector:
-        return (steps - self._zero) * self._per_step
+    def to_units(self, steps: Iterable[int]) -> list[float]:
+        return [(it - row[0]) * row[1] for it, row in zip(steps, self._rows, strict=True)]
 
-    def to_steps(self, position: Vector) -> list[int]:
-        steps = np.minimum(
-            np.maximum(position / self._per_step + self._zero, self._low), self._high
-        )
-        return [round(it) for it in steps.tolist()]
+    def to_steps(self, position: Iterable[float]) -> list[int]:
+        return [
+            min(max(round(value / per_step + zero), low), high)
+            for value, (zero, per_step, low, high) in zip(position, self._rows, strict=True)
+        ]
 
-    def steps_per_s(self, units_per_s: Vector) -> list[int]:
-        return [max(1, round(it)) for it in np.abs(units_per_s / self._per_step).tolist()]
+    def steps_per_s(self, units_per_s: Iterable[float]) -> list[int]:
+        rows = zip(units_per_s, self._rows, strict=True)
+        return [max(1, round(abs(speed / row[1]))) for speed, row in rows]
 
 
 class SO101Arm:
@@ -86,7 +88,7 @@ class SO101Arm:
         self._timeout_s = control.arm_timeout_s
         self._scale = Scale(servos) if servos else None
         self.joints = self._scale.joints if self._scale else SO101
-        speeds = SPEED_HEADROOM * np.array(control.speed_limits(SO101))
+        speeds = [SPEED_HEADROOM * it for it in control.speed_limits(SO101)]
         self._speed_caps = self._scale.steps_per_s(speeds) if self._scale else []
         self._heard_s = -inf
         self._unset: dict[int, dict[Register, int]] | None = None  # None until it is checked
@@ -111,7 +113,7 @@ class SO101Arm:
     @property
     def standing_target(self) -> Vector:
         assert self._scale is not None
-        goal = self._scale.to_units(np.array([steps for steps, _ in self._goals], dtype=float))
+        goal = np.array(self._scale.to_units(steps for steps, _ in self._goals))
         is_held = np.abs(goal - self._position) <= EMBODIMENTS["so101"].slack_deg
         return np.where(
             is_held & np.array(self._on, bool) & ~SO101.is_gripper, goal, self._position
@@ -145,10 +147,10 @@ class SO101Arm:
         self._heard_s, self._on, self._loads, self._statuses = now_s, on, loads, statuses
         self._goals = list(zip(goals, caps, strict=True))
         assert self._scale is not None
-        position = self._scale.to_units(np.array(steps, dtype=float))
-        require_in_range(self.joints, position, "switch the arm off and on, or calibrate it")
-        position[-1] = min(max(position[-1], 0), 100)
-        self._position = position
+        values = self._scale.to_units(steps)
+        require_in_range(self.joints, values, "switch the arm off and on, or calibrate it")
+        values[-1] = min(max(values[-1], 0.0), 100.0)
+        self._position = position = np.array(values)
         if any(statuses):
             _require_no_fault(statuses, position)
         return position
@@ -156,8 +158,9 @@ class SO101Arm:
     def move(self, target: Vector) -> None:
         assert self._scale is not None
         self._apply_settings()
-        goals = list(zip(self._scale.to_steps(target), self._speed_caps, strict=True))
-        if not self._grip.may_command(target[-1], is_on=bool(self._on[-1])):
+        values = target.tolist()
+        goals = list(zip(self._scale.to_steps(values), self._speed_caps, strict=True))
+        if not self._grip.may_command(values[-1], is_on=bool(self._on[-1])):
             goals[-1] = self._goals[-1]
         commands = {
             servo: _COMMAND.pack(ACCELERATION, goal[0], 0, goal[1])

@@ -9,11 +9,12 @@ import can
 import mujoco
 import numpy as np
 import pytest
+from can.interfaces.socketcan import socketcan
 from piper_sdk import C_PiperInterface_V2
 
-from evorl.drivers.can_bus import UnixCanBus
+from evorl.drivers.can_bus import open_link
 from evorl.drivers.piperx import codec
-from evorl.drivers.piperx.driver import PiperX
+from evorl.drivers.piperx.driver import WANTED, PiperX
 from evorl.drivers.piperx.firmware import profile_of, version_in
 from evorl.drivers.piperx.leader import TETHER_NM_RAD
 from evorl.drivers.piperx.model import gravity_torques_nm, link_poses
@@ -220,7 +221,9 @@ def test_the_tether_outweighs_any_change_of_weight():
     poses = np.random.default_rng(0).uniform(PIPERX.lower, PIPERX.upper, (500, 7))
     for angles_rad in np.radians(poses[:, :6]):
         slopes = [gravity_torques_nm(angles_rad + it) for it in 1e-6 * np.eye(6)]
-        stiffness = np.diag(TETHER_NM_RAD) + (slopes - gravity_torques_nm(angles_rad)) / 1e-6
+        stiffness = (
+            np.diag(TETHER_NM_RAD) + (np.array(slopes) - gravity_torques_nm(angles_rad)) / 1e-6
+        )
         assert np.linalg.eigvalsh(stiffness).min() > 0.5
 
 
@@ -346,10 +349,43 @@ def test_frames_that_waited_out_a_freeze_are_not_taken_for_fresh(station):
         rig.drivers[FOLLOWER].read(rig.now_ns / 1e9 + 1)
 
 
-def test_a_dead_bus_is_an_error_both_ways():
-    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    with closing(PiperX(UnixCanBus(ours), timeout_s=0.25)) as driver:
-        theirs.close()
+class CanLikeSocket(socket.socket):
+    """Stands under python-can's own SocketCAN code, and notes its CAN options."""
+
+    def setsockopt(self, level, option, value):
+        if level == socket.SOL_SOCKET:
+            super().setsockopt(level, option, value)
+        else:
+            self.__class__.options = getattr(self, "options", {}) | {option: value}
+
+
+def test_on_socketcan_our_bytes_are_python_cans_and_a_dead_bus_is_an_error(monkeypatch):
+    ours, kernel = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    monkeypatch.setattr(socketcan, "create_socket", lambda: CanLikeSocket(fileno=ours.detach()))
+    monkeypatch.setattr(socketcan, "bind_socket", lambda *_: None)
+    link = open_link("can0", WANTED)
+    filters = np.frombuffer(CanLikeSocket.options[socket.CAN_RAW_FILTER], "=u4").reshape(-1, 2)
+    assert filters.tolist() == [[can_id, 0x7FF] for can_id in WANTED]
+
+    def theirs(can_id, data=bytes(range(8)), **kind):
+        message = can.Message(arbitration_id=can_id, data=data, **{"is_extended_id": False} | kind)
+        return socketcan.build_can_frame(message)
+
+    link.send([(codec.MODE, bytes(range(8)))])
+    assert socketcan.dissect_can_frame(kernel.recv(99)) == (codec.MODE, 8, 0, bytes(range(8)))
+    for frame in (
+        theirs(0x2A1, b"short"),
+        theirs(0x2A1, is_extended_id=True),
+        theirs(0x2A5),
+        theirs(0x08, is_error_frame=True),
+    ):
+        kernel.send(frame)
+    assert list(link.receive()) == [(0x2A5, bytes(range(8)))]
+    kernel.send(theirs(0x40, is_error_frame=True))
+    with closing(PiperX(link, timeout_s=0.25)) as driver:
+        with pytest.raises(LinkError, match="bus-off"):
+            driver.read(0)
+        kernel.close()
         with pytest.raises(LinkError, match="CAN receive failed"):
             driver.read(0)
         with pytest.raises(LinkError, match="CAN send failed"):

@@ -139,9 +139,9 @@ def test_each_change_has_its_sound_and_a_refusal_its_line():
     feet.silent.add("camera_top")
     feet.run(60)
     assert [cue for tick in feet.ticks if (cue := cues.cue(tick))] == [
-*("human", "start", "policy", "human", "policy", "paused", "policy", "success"),
-*("refusal", "start", "policy", "fault"),
-]
+        *("human", "start", "policy", "human", "policy", "paused", "policy", "success"),
+        *("refusal", "start", "policy", "fault"),
+    ]
     lines = [line for tick in feet.ticks for line in narrator.lines(tick)]
     assert lines.count("Refused (failure): no episode is being recorded.") == 1
     assert pedal_help(feet.rig, has_policy=True)[::2] == [
