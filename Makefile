@@ -37,5 +37,5 @@ $(BIN)/uv:
 	touch $@
 
 .venv/dev-installed: setup.py constraints.txt | $(BIN)/uv
-	$(INSTALL) -e '.[$(RUN_EXTRAS),lerobot,dev]'
+	$(INSTALL) -e '.[$(RUN_EXTRAS),lerobot,realsense,dev]'
 	touch $@ .venv/run-installed
