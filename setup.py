@@ -33,6 +33,7 @@ setup(
         "typer>=0.16",
     ],
     extras_require={
+        "hub": ["huggingface-hub>=0.30"],
         "learn": ["safetensors>=0.4", "tokenizers>=0.20", "torch>=2.7"],
         "realsense": ["pyrealsense2>=2.55"],
         "sim": ["mujoco>=3.3"],

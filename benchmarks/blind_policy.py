@@ -6,6 +6,8 @@ python benchmarks/blind_policy.py DATASET OUTPUT
 import argparse
 from pathlib import Path
 
+import numpy as np
+
 from evorl.episodes.dataset import Dataset
 from evorl.policy.config import PRESETS
 from evorl.training import sft
@@ -19,10 +21,12 @@ def main() -> None:
     parser.add_argument("output", type=Path)
     arguments = parser.parse_args()
     dataset = Dataset(arguments.dataset)
-    data = Demonstrations([dataset], dataset.card.interface)
+    interface, size_px = dataset.card.interface, PRESETS["small"].vision.image_px
+    data = Demonstrations([dataset], interface, size_px)
     checkpoint = new_checkpoint(PRESETS["small"], data, seed=0)
-    black = data.empty_images(checkpoint.card.model.vision.image_px, arguments.output.parent)
-    *_, loss = sft.train(checkpoint, data, black, sft.RECIPES["small"])
+    shape = len(interface.cameras), size_px, size_px, 3
+    data.reader.images = lambda frames: np.zeros((len(frames), *shape), np.uint8)
+    *_, loss = sft.train(checkpoint, data, sft.RECIPES["small"])
     checkpoint.save(arguments.output)
     print(f"Saved {arguments.output}; last loss {loss:.4f}")
 

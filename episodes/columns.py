@@ -1,45 +1,48 @@
 """The frame table: one schema for demonstrations, rollouts and intervention episodes."""
 
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from evorl.episodes.annotations import DatasetCard, Feature
 from evorl.episodes.journal import Row
+from evorl.episodes.statistics import Json, merge_statistics, statistics
 from evorl.spec.control import ControlSource
-from evorl.spec.interface import Interface
 from evorl.spec.tick import NS_PER_S
 
 Columns = dict[str, NDArray[Any]]
 
-
-@dataclass(frozen=True)
-class Feature:
-    dtype: str
-    names: list[str] | None = None  # None for a single value
+_NUMBER, _FLAG, _INDEX = (Feature(dtype=it) for it in ("float32", "bool", "int64"))
 
 
-def features(interface: Interface) -> dict[str, Feature]:
-    joints = Feature("float32", list(interface.joint_units))
+def plain_features(card: DatasetCard) -> dict[str, Feature]:
+    """What an export keeps."""
+    joints = Feature(dtype="float32", names=tuple(card.interface.joint_units))
     return {
         "action": joints,
         "observation.state": joints,
-        "control_source": Feature("string"),
-        "intervention": Feature("bool"),
-        "capture_time": Feature("float32"),
-        **{f"image_age.{camera}": Feature("float32") for camera in interface.cameras},
-        **{f"image_repeated.{camera}": Feature("bool") for camera in interface.cameras},
-        "policy_target": joints,
-        "policy_target_valid": Feature("bool"),
-        "leader_target": joints,
-        "leader_target_valid": Feature("bool"),
-        "timestamp": Feature("float32"),
-        "frame_index": Feature("int64"),
-        "episode_index": Feature("int64"),
-        "index": Feature("int64"),
-        "task_index": Feature("int64"),
+        "control_source": Feature(dtype="string"),
+        "intervention": _FLAG,
+        **card.extra_features,
+        "timestamp": _NUMBER,
+        **dict.fromkeys(("frame_index", "episode_index", "index", "task_index"), _INDEX),
+    }
+
+
+def features(card: DatasetCard) -> dict[str, Feature]:
+    plain, cameras = plain_features(card), card.interface.cameras
+    return plain | {
+        "capture_time": _NUMBER,
+        **{f"image_age.{camera}": _NUMBER for camera in cameras},
+        **{f"image_repeated.{camera}": _FLAG for camera in cameras},
+        "policy_target": plain["action"],
+        "policy_target_valid": _FLAG,
+        "leader_target": plain["action"],
+        "leader_target_valid": _FLAG,
     }
 
 
@@ -66,27 +69,59 @@ def row_values(
     }
 
 
-def to_table(columns: Columns, interface: Interface) -> pa.Table:
-    def array(values: NDArray[Any], feature: Feature) -> pa.Array:
-        flat = pa.array(values.reshape(-1)).cast(feature.dtype, safe=False)
-        return (
-            pa.FixedSizeListArray.from_arrays(flat, len(feature.names)) if feature.names else flat
-        )
+class TableWriter:
+    """One episode's table, a block of rows at a time. It numbers them, and keeps statistics."""
 
-    return pa.table({name: array(columns[name], it) for name, it in features(interface).items()})
+    def __init__(
+        self, path: Path, schema: dict[str, Feature], fps: int, indices: tuple[int, int, int]
+    ) -> None:
+        """`indices` are the episode's, its first frame's in the dataset, and its task's."""
+        self._path, self._features, self._fps, self._indices = path, schema, fps, indices
+        self._writer: pq.ParquetWriter | None = None
+        self.frames = 0
+        self.statistics: Json = {}
+
+    def add(self, columns: Columns) -> None:
+        count, (episode, first_index, task) = len(columns["action"]), self._indices
+        frames = self.frames + np.arange(count)
+        columns = columns | {
+            "timestamp": frames / self._fps,
+            "frame_index": frames,
+            "episode_index": np.full(count, episode),
+            "index": first_index + frames,
+            "task_index": np.full(count, task),
+        }
+        table = pa.table({name: _array(columns[name], it) for name, it in self._features.items()})
+        self._writer = self._writer or pq.ParquetWriter(
+            self._path, table.schema, use_dictionary=["control_source"]
+        )
+        self._writer.write_table(table)
+        self.frames += count
+        for name, feature in self._features.items():
+            if feature.dtype != "string":
+                new, old = statistics(columns[name], (-1,), count), self.statistics.get(name)
+                self.statistics[name] = merge_statistics(old, new) if old else new
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+
+
+def _array(values: NDArray[Any], feature: Feature) -> pa.Array:
+    flat = pa.array(values.reshape(-1)).cast(feature.dtype, safe=False)
+    return pa.FixedSizeListArray.from_arrays(flat, len(feature.names)) if feature.names else flat
+
+
+def to_numpy(column: pa.ChunkedArray) -> NDArray[Any]:
+    """A column of lists gives rows × width. Raises ValueError if their lengths differ."""
+    array = column.combine_chunks()
+    if pa.types.is_nested(array.type):
+        if len(array.value_lengths().unique()) > 1:
+            raise ValueError("its rows differ in length")
+        return np.array(array.flatten()).reshape(len(array), -1)
+    values: NDArray[Any] = np.array(array)
+    return values.astype(str) if values.dtype == object else values
 
 
 def from_table(table: pa.Table) -> Columns:
-    def values(column: pa.Array) -> NDArray[Any]:
-        if pa.types.is_fixed_size_list(column.type):
-            return np.array(column.flatten()).reshape(len(column), -1)
-        return np.array(column)
-
-    return {name: values(table[name].combine_chunks()) for name in table.column_names}
-
-
-def count_takeovers(sources: NDArray[Any]) -> int:
-    """Changes from the policy to a human, however many holds lie between."""
-    driven = sources[sources != ControlSource.HOLD.value]
-    human = driven == ControlSource.HUMAN.value
-    return int((human[1:] & ~human[:-1]).sum())
+    return {name: to_numpy(table[name]) for name in table.column_names}

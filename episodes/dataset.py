@@ -1,16 +1,20 @@
-"""Reading a dataset's published episodes, and opening one to record into."""
+"""A dataset's published episodes, and their labels."""
 
-from collections.abc import Iterator
+import gc
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from os import PathLike
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, RootModel, ValidationError
 
 from evorl.episodes.annotations import FORMAT_VERSION, DatasetCard, EpisodeCard
 from evorl.episodes.columns import Columns, from_table
-from evorl.episodes.layout import Layout, try_lock
+from evorl.episodes.edits import Change, Edit, EditLog, edited, plan_change
+from evorl.episodes.layout import EPISODES_PER_CHUNK, Layout, describe_unreadable
 from evorl.episodes.video import read_video
 from evorl.spec.arrays import Image
 from evorl.spec.errors import DatasetError
@@ -26,77 +30,133 @@ class Totals(BaseModel):
     total_frames: int = 0
 
 
+class ChunkIndex(RootModel[list[EpisodeCard]]):
+    """A full chunk's cards in one file. Cards never change, so it cannot go stale."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
 class _Version(BaseModel):
     format_version: int
 
 
 class Dataset:
-    def __init__(self, root: Path) -> None:
-        self.layout = Layout(root)
-        if not self.layout.card.is_file():
-            raise DatasetError(f"{root} is not an evorl dataset: it has no meta/rwrl/dataset.json")
-        if (version := _read(_Version, self.layout.card).format_version) > FORMAT_VERSION:
+    def __init__(self, root: str | PathLike[str]) -> None:
+        self.layout = layout = Layout(root := Path(root).expanduser())
+        if not layout.card.is_file():
+            hint = "; `evorl dataset import` makes one from it" if layout.info.exists() else ""
+            raise DatasetError(
+                f"{root} is not an evorl dataset: it has no meta/rwrl/dataset.json{hint}"
+            )
+        if (version := _read(_Version, layout.card).format_version) > FORMAT_VERSION:
             raise DatasetError(f"{root} has format version {version}; upgrade evorl to open it")
-        self.card = _read(DatasetCard, self.layout.card)
+        self.recorded_card = _read(DatasetCard, layout.card)
+        self._log = EditLog(layout.edits)
+
+    def __len__(self) -> int:
+        """A copy made while recording may lack its last episodes' files. Those do not count."""
+        count = self.totals().total_episodes
+        while count and self.missing_files(count - 1):
+            count -= 1
+        return count
+
+    @property
+    def card(self) -> DatasetCard:
+        return edited(self.recorded_card, self._log.newest().get(None))
 
     def totals(self) -> Totals:
         return _read(Totals, self.layout.info) if self.layout.info.exists() else Totals()
 
+    def missing_files(self, episode: int) -> list[Path]:
+        layout = self.layout
+        videos = [layout.video(camera, episode) for camera in self.recorded_card.interface.cameras]
+        paths = layout.episode_card(episode), layout.data(episode), *videos
+        return [path for path in paths if not path.exists()]
+
+    def recorded(self, episode: int) -> EpisodeCard:
+        """Without its edits."""
+        return _read(EpisodeCard, self.layout.episode_card(episode))
+
     def episode(self, index: int) -> EpisodeCard:
-        return _read(EpisodeCard, self.layout.episode_card(index))
+        return edited(self.recorded(index), self._log.newest().get(index))
 
     def episodes(self) -> list[EpisodeCard]:
-        return [self.episode(index) for index in range(self.totals().total_episodes)]
+        """All of them, the discarded included."""
+        count, cards = len(self), []
+        with _collector_paused():
+            for first in range(0, count, EPISODES_PER_CHUNK):
+                cards += self._chunk(range(first, min(first + EPISODES_PER_CHUNK, count)))
+            edits = self._log.newest()
+            return [edited(card, edits.get(card.episode_index)) for card in cards]
 
-    def columns(self, episode: int) -> Columns:
-        return from_table(_read_table(self.layout.data(episode)))
+    def columns(self, episode: int, names: Sequence[str] | None = None) -> Columns:
+        return from_table(read_table(self.layout.data(episode), names))
 
     def images(self, episode: int, camera: str) -> Iterator[Image]:
         return read_video(self.layout.video(camera, episode))
 
     def tasks(self) -> list[str]:
         path = self.layout.tasks
-        return _read_table(path)["task"].to_pylist() if path.exists() else []
+        return read_table(path)["task"].to_pylist() if path.exists() else []
+
+    def label(self, episode: int | None, **values: Any) -> Edit | None:
+        """Set labels of an episode or, given None, of the dataset. None if nothing changed."""
+        return self.label_many({episode: values})
+
+    def label_many(self, values: Mapping[int | None, Mapping[str, Any]]) -> Edit | None:
+        """As one edit. If any value is refused, nothing changes."""
+        with self._log.exclusively():
+            changes = self._plan(values)
+            return self._log.append(changes) if changes else None
+
+    def history(self) -> list[Edit]:
+        return self._log.edits()
+
+    def undo(self) -> Edit:
+        """Reverse the newest edit that still stands, by adding one."""
+        with self._log.exclusively():
+            edits = dict(enumerate(self._log.edits(), 1))
+            undone = {edit.undoes for edit in edits.values()}
+            standing = [n for n, edit in edits.items() if n not in undone and not edit.undoes]
+            if not standing:
+                raise DatasetError(f"{self.layout.root} has no edit left to undo.")
+            changes = self._plan({it.episode: it.old for it in edits[standing[-1]].changes})
+            return self._log.append(changes, undoes=standing[-1])
+
+    def require_episode(self, index: int, count: int) -> None:
+        if not 0 <= index < count:
+            have = f"its episodes are 0 to {count - 1}" if count else "it has none yet"
+            raise DatasetError(f"{self.layout.root} has no episode {index}; {have}.")
+
+    def _plan(self, values: Mapping[int | None, Mapping[str, Any]]) -> list[Change]:
+        count, changes = len(self), []
+        everything = self.episodes() if len(values) > EPISODES_PER_CHUNK else []
+        with _collector_paused():
+            for index, labels in values.items():
+                if index is None:
+                    changes.append(plan_change(self.card, labels))
+                else:
+                    self.require_episode(index, count)
+                    card = everything[index] if everything else self.episode(index)
+                    changes.append(plan_change(card, labels))
+        return [change for change in changes if change.new]
+
+    def _chunk(self, episodes: range) -> list[EpisodeCard]:
+        with suppress(DatasetError):  # it is only a shortcut
+            cards = _read(ChunkIndex, self.layout.index(episodes[0])).root
+            if len(cards) >= len(episodes):
+                return cards[: len(episodes)]
+        return [self.recorded(episode) for episode in episodes]
 
 
-def claim_for_recording(root: Path, card: DatasetCard) -> IO[str]:
-    """Create the dataset, or check that it fits the rig. It is ours until the result is closed."""
-    layout = Layout(root)
-    if layout.card.exists():
-        if problems := _differences(Dataset(root).card, card):
-            raise DatasetError(
-                f"{root} was recorded with another set-up: {'; '.join(problems)}. "
-                "Record into a new folder."
-            )
-    elif root.is_file() or (root.exists() and any(p != layout.journals for p in root.iterdir())):
-        raise DatasetError(
-            f"{root} exists and is not an evorl dataset. Name a new or empty folder."
-        )
+def read_table(path: Path, names: Sequence[str] | None = None) -> pa.Table:
     try:
-        layout.journals.mkdir(parents=True, exist_ok=True)
-        lock = (layout.journals / "recording.lock").open("a")
-        if not try_lock(lock):
-            lock.close()
-            raise DatasetError(f"Another run is recording into {root}.")
-        if not layout.card.exists():
-            layout.write(layout.card, card.model_dump_json(indent=2).encode())
-    except OSError as error:
-        raise DatasetError(f"Cannot write to {root}: {error.strerror}.") from error
-    return lock
-
-
-def _differences(stored: DatasetCard, rig: DatasetCard) -> list[str]:
-    problems = stored.interface.unmet_by(rig.interface, "the rig")
-    if not problems and list(stored.interface.joint_units) != list(rig.interface.joint_units):
-        problems.append("the rig has its joints in another order")
-    if stored.robot_type != rig.robot_type:
-        problems.append(f"the rig is a {rig.robot_type}, not a {stored.robot_type}")
-    for camera, size in rig.image_sizes_px.items():
-        if camera not in stored.image_sizes_px:
-            problems.append(f"the rig has an extra camera {camera}")
-        elif size != (old := stored.image_sizes_px[camera]):
-            problems.append(f"the rig has {camera} at {size[0]}×{size[1]}, not {old[0]}×{old[1]}")
-    return problems
+        with pq.ParquetFile(path) as file:
+            if absent := set(names or ()) - set(file.schema_arrow.names):
+                raise DatasetError(f"{path} has no column {', '.join(sorted(absent))}")
+            return file.read(names, use_threads=False)
+    except (OSError, pa.ArrowException) as error:
+        raise DatasetError(describe_unreadable(path, "parquet table", error)) from error
 
 
 def _read(model: type[Model], path: Path) -> Model:
@@ -108,8 +168,13 @@ def _read(model: type[Model], path: Path) -> Model:
         raise DatasetError(f"{path} is damaged: {first_problem(error)}") from error
 
 
-def _read_table(path: Path) -> pa.Table:
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """It would walk every card again and again, and find no garbage."""
+    was_on = gc.isenabled()
+    gc.disable()
     try:
-        return pq.ParquetFile(path).read(use_threads=False)
-    except (OSError, pa.ArrowException) as error:
-        raise DatasetError(f"{path} cannot be read: {error}") from error
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -2,7 +2,6 @@
 
 import os
 import struct
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -22,7 +21,8 @@ from evorl.spec.files import install
 from evorl.spec.record import Record
 from evorl.spec.tick import Ending
 
-SYNC_PERIOD_S = 0.5
+# With the half second that a row may wait for its images, a power cut takes under a second.
+SYNC_PERIOD_NS = 400_000_000
 MAX_RECORD_BYTES = 64 << 20
 
 
@@ -72,7 +72,7 @@ class JournalWriter:
         self._add("provenance", provenance.model_dump_json().encode(), 0)
         self._file.flush()
         install(unlisted, path)
-        self._synced_s = time.monotonic()
+        self._synced_ns: int | None = None
 
     def add(self, row: Row, new_jpegs: dict[str, bytes]) -> None:
         # Images go first, so that a whole row always has its images before it.
@@ -80,7 +80,9 @@ class JournalWriter:
             self._add(f"/{camera}", jpeg, row.image_stamps_ns[camera])
         self._add("row", row.model_dump_json().encode(), row.stamp_ns)
         self._file.flush()
-        if time.monotonic() - self._synced_s > SYNC_PERIOD_S:
+        self._synced_ns = self._synced_ns or row.stamp_ns
+        if row.stamp_ns - self._synced_ns >= SYNC_PERIOD_NS:
+            self._synced_ns = row.stamp_ns
             self._sync()
 
     def save(self, ending: Ending) -> None:
@@ -101,7 +103,6 @@ class JournalWriter:
     def _sync(self) -> None:
         self._file.flush()
         os.fsync(self._file.fileno())
-        self._synced_s = time.monotonic()
 
 
 def read_journal(file: BinaryIO) -> Iterator[Entry]:

@@ -38,6 +38,10 @@ class Layout:
         return self.root / "meta/rwrl/dataset.json"
 
     @property
+    def edits(self) -> Path:
+        return self.root / "meta/rwrl/edits.jsonl"
+
+    @property
     def journals(self) -> Path:
         return self.root / "journal"
 
@@ -57,6 +61,9 @@ class Layout:
     def episode_card(self, episode: int) -> Path:
         return self._numbered(f"meta/rwrl/episodes/{_NUMBERED}.json", episode)
 
+    def index(self, episode: int) -> Path:
+        return self.root / f"meta/rwrl/index/chunk-{episode // EPISODES_PER_CHUNK:03d}.json"
+
     def unpublished(self) -> list[Path]:
         """Journals, oldest first."""
         return sorted(self.journals.glob("*.mcap"))
@@ -74,6 +81,19 @@ class Layout:
     def _numbered(self, template: str, episode: int, **more: str) -> Path:
         chunk, file = divmod(episode, EPISODES_PER_CHUNK)
         return self.root / template.format(chunk_index=chunk, file_index=file, **more)
+
+
+def describe_unreadable(path: Path, kind: str, error: Exception) -> str:
+    """Libraries say "invalid data" to the commonest causes, so look for those."""
+    try:
+        with path.open("rb") as file:
+            opening = file.read(64)
+    except OSError as cause:
+        return f"{path} cannot be read: {cause.strerror}"
+    if opening.startswith(b"version https://git-lfs"):
+        return f"{path} is a Git LFS pointer, not the {kind} itself; run `git lfs pull`"
+    detail = getattr(error, "strerror", None) or str(error)
+    return f"{path} is cut short or damaged, and is not a whole {kind} ({detail})"
 
 
 def try_lock(file: IO[Any]) -> bool:

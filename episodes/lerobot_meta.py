@@ -1,26 +1,25 @@
 """The metadata that LeRobot v3.0 readers expect."""
 
 import json
-from typing import Any
+from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from evorl.episodes.annotations import DatasetCard
-from evorl.episodes.columns import features
+from evorl.episodes.annotations import DatasetCard, Feature
 from evorl.episodes.layout import DATA_PATH, EPISODES_PER_CHUNK, VIDEO_PATH, video_key
-from evorl.episodes.video import CODEC, PIXEL_FORMAT
+from evorl.episodes.statistics import Json, statistics
+from evorl.episodes.video import CODEC, PIXEL_FORMAT, sample_pixels
 
-Json = dict[str, Any]
 
-
-def info(card: DatasetCard, episodes: int, frames: int, tasks: int) -> Json:
+def info(
+    card: DatasetCard, features: dict[str, Feature], episodes: int, frames: int, tasks: int
+) -> Json:
     fps = card.interface.fps
     columns = {
         name: {"dtype": it.dtype, "shape": [len(it.names) if it.names else 1], "names": it.names}
-        for name, it in features(card.interface).items()
+        for name, it in features.items()
     }
+    formats = dict.fromkeys(card.image_sizes_px, (CODEC, PIXEL_FORMAT)) | card.video_formats
     videos = {
         video_key(camera): {
             "dtype": "video",
@@ -29,8 +28,8 @@ def info(card: DatasetCard, episodes: int, frames: int, tasks: int) -> Json:
             "info": {
                 "video.height": height,
                 "video.width": width,
-                "video.codec": CODEC,
-                "video.pix_fmt": PIXEL_FORMAT,
+                "video.codec": formats[camera][0],
+                "video.pix_fmt": formats[camera][1],
                 "video.is_depth_map": False,
                 "video.fps": fps,
                 "video.channels": 3,
@@ -77,9 +76,9 @@ def tasks_table(tasks: list[str]) -> pa.Table:
     return table.replace_schema_metadata({"pandas": json.dumps(pandas)})
 
 
-def episode_table(
+def episode_row(
     card: DatasetCard, episode: int, first_index: int, frames: int, task: str, stats: Json
-) -> pa.Table:
+) -> Json:
     chunk, file = divmod(episode, EPISODES_PER_CHUNK)
     row: Json = {
         "episode_index": episode,
@@ -98,34 +97,8 @@ def episode_table(
         }
     for name, figures in stats.items():
         row |= {f"stats/{name}/{figure}": value for figure, value in figures.items()}
-    return pa.Table.from_pylist([row])
+    return row
 
 
-def statistics(values: NDArray[Any], shape: tuple[int, ...], frames: int) -> Json:
-    """Quantiles are left out: those of a dataset cannot be combined from its episodes'."""
-    values = values.astype(np.float64)
-    figures = {
-        "min": values.min(0),
-        "max": values.max(0),
-        "mean": values.mean(0),
-        "std": values.std(0),
-    }
-    return {
-        **{name: figure.reshape(shape).tolist() for name, figure in figures.items()},
-        "count": [frames],
-    }
-
-
-def merge_statistics(old: Json, new: Json) -> Json:
-    a, b = ({name: np.array(value) for name, value in side.items()} for side in (old, new))
-    share = (b["count"] / (a["count"] + b["count"])).item()
-    shift = b["mean"] - a["mean"]
-    variance = (1 - share) * a["std"] ** 2 + share * b["std"] ** 2 + share * (1 - share) * shift**2
-    merged = {
-        "min": np.minimum(a["min"], b["min"]),
-        "max": np.maximum(a["max"], b["max"]),
-        "mean": a["mean"] + share * shift,
-        "std": np.sqrt(variance),
-        "count": a["count"] + b["count"],
-    }
-    return {name: value.tolist() for name, value in merged.items()}
+def video_statistics(path: Path, frames: int) -> Json:
+    return statistics(sample_pixels(path) / 255, (3, 1, 1), frames)

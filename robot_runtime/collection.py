@@ -14,7 +14,8 @@ from evorl.calibration.findings import Level
 from evorl.calibration.handling import naming
 from evorl.drivers.devices import Devices
 from evorl.episodes.annotations import DatasetCard
-from evorl.episodes.dataset import Dataset, claim_for_recording
+from evorl.episodes.claim import claim_dataset
+from evorl.episodes.dataset import Dataset
 from evorl.episodes.publish import publish_all
 from evorl.episodes.summary import counted, summarise
 from evorl.policy_server.client import Link, NoAnswerError, PolicyClient
@@ -40,6 +41,7 @@ class Collection:
         policy: str | None = None,
         *,
         shadow: bool = False,
+        round: int | None = None,
         scripted_operator: bool = False,
         episodes: int | None = None,
         seed: int = 0,
@@ -66,7 +68,7 @@ class Collection:
             if not lockstep:
                 stack.enter_context(claim_rig(rig))
             calibration = _check_rig(rig)
-            stack.enter_context(claim_for_recording(root, DatasetCard.of(rig, task)))
+            stack.enter_context(claim_dataset(root, DatasetCard.of(rig, task)))
             self.dataset = Dataset(root)
             self._publish_rest()
             self.run = Run(
@@ -77,6 +79,7 @@ class Collection:
                 task=task,
                 policy=policy,
                 shadow=shadow,
+                round=round,
                 scripted_operator=scripted_operator,
                 episodes=episodes,
                 # A resumed dataset goes on to new scenes.

@@ -20,6 +20,7 @@ ARGUMENTS = {
     "task": "The instruction, for the policy and the recording.",
     "policy": "A policy server's endpoint. Leave it out to demonstrate.",
     "shadow": "`true` records what the policy would do, while you drive.",
+    "round": "The round to label the episodes with.",
     "operator": "`scripted` lets a script work the pedal and keys of a simulated rig.",
     "episodes": "Stop after this many kept episodes.",
 }
@@ -45,12 +46,15 @@ def _prepare(robot: str, given: dict[str, str]) -> Collection:
         raise EvorlError(f"shadow must be true or false, not {given['shadow']!r}.")
     if given["episodes"] and not (given["episodes"].isdecimal() and int(given["episodes"])):
         raise EvorlError(f"episodes must be a count from 1, not {given['episodes']!r}.")
+    if given["round"] and not (given["round"].isdecimal() and len(given["round"]) <= 6):
+        raise EvorlError(f"round must be a count from 0, not {given['round']!r}.")
     return Collection(
         rig,
         Path(given["dataset"]),
         given["task"],
         given["policy"] or None,
         shadow=given["shadow"].lower() == "true",
+        round=int(given["round"]) if given["round"] else None,
         scripted_operator=given["operator"] == "scripted",
         episodes=int(given["episodes"]) if given["episodes"] else None,
     )

@@ -7,6 +7,7 @@ from datetime import datetime, timezone
 from evorl.episodes.annotations import Provenance
 from evorl.episodes.journal import JournalWriter, Row
 from evorl.episodes.layout import Layout
+from evorl.robot_runtime.disk_watch import DiskWatch
 from evorl.robot_runtime.run import Run
 from evorl.robot_runtime.say import say
 from evorl.spec.control import Outcome
@@ -14,6 +15,7 @@ from evorl.spec.tick import NS_PER_S, Ending, Tick
 
 IMAGE_WAIT_S = 0.5
 IMAGES_KEPT = 300
+DISK_PERIOD_TICKS = 15
 
 
 class Recorder:
@@ -28,6 +30,7 @@ class Recorder:
         self._stored_stamps_ns: dict[str, int] = {}
         self._failure = ""
         self._has_ticks = False
+        self.disk = DiskWatch(run.dataset, run.rig.fps, say)
 
     @property
     def problem(self) -> str:
@@ -35,7 +38,7 @@ class Recorder:
         if not self._has_ticks:
             return "waiting for the arbiter"
         unseen = [camera for camera, images in self._images.items() if not images]
-        return self._failure or (f"no image from {unseen[0]} yet" if unseen else "")
+        return self._failure or (f"no image from {unseen[0]} yet" if unseen else self.disk.problem)
 
     @property
     def is_recording(self) -> bool:
@@ -54,6 +57,9 @@ class Recorder:
             tick = self._ticks.popleft()
             try:
                 self._store(tick)
+                if tick.index % DISK_PERIOD_TICKS == 0 and all(self._images.values()):
+                    jpeg_bytes = sum(len(images[-1][1]) for images in self._images.values())
+                    self.disk.look(jpeg_bytes, self._frames * self.is_recording)
             except OSError as error:
                 self._fail(error)
 
@@ -143,6 +149,7 @@ class Recorder:
             operator="scripted" if rig.is_simulated or rig.emulator else "person",
             rig=rig.name,
             calibration_fingerprint=run.calibration.fingerprint(rig),
+            round=run.round,
             scene=scene if rig.is_simulated else None,
         )
         self._journal = JournalWriter(Layout(run.dataset).journals, provenance, list(rig.cameras))

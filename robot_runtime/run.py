@@ -17,6 +17,7 @@ class Run(Record):
     task: str
     policy: str | None
     shadow: bool = False  # the policy is asked, and moves nothing
+    round: int | None = None
     scripted_operator: bool
     episodes: int | None
     first_seed: int

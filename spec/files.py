@@ -6,7 +6,7 @@ from pathlib import Path
 
 def write_whole(path: Path, content: bytes) -> None:
     """After a crash, the file is either as it was or as it should be."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     staged = path.with_name(f".{path.name}.partial")
     staged.write_bytes(content)
     install(staged, path)
@@ -14,12 +14,18 @@ def write_whole(path: Path, content: bytes) -> None:
 
 def install(staged: Path, path: Path) -> None:
     """Move a finished file into place, whole or not at all."""
-    new_folders = [folder for folder in path.parents if not folder.exists()]
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     sync(staged)
     staged.replace(path)
-    for entry in (path, *new_folders):
-        sync(entry.parent)
+    sync(path.parent)
+
+
+def make_folder(folder: Path) -> None:
+    """So that it outlasts a power cut, as do any new ones above it."""
+    if not folder.is_dir():
+        make_folder(folder.absolute().parent)
+        folder.mkdir(exist_ok=True)
+        sync(folder.absolute().parent)
 
 
 def sync(path: Path) -> None:

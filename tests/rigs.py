@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from evorl.episodes.annotations import DatasetCard
-from evorl.episodes.dataset import claim_for_recording
+from evorl.episodes.claim import claim_dataset
 from evorl.robot_runtime.run import Run
 from evorl.sim.robots import simulated_calibration
 from evorl.spec.rig import Rig
@@ -20,6 +20,7 @@ def sim_rig(size_px=(320, 240), robot="piperx", **sections) -> Rig:
         camera["width_px"], camera["height_px"] = size_px
     for name, value in sections.items():
         settings[name] = (settings[name] or {}) | value if isinstance(value, dict) else value
+    settings["cameras"] = {name: it for name, it in settings["cameras"].items() if it}
     return Rig.model_validate(settings)
 
 
@@ -29,7 +30,7 @@ def card_for(rig) -> DatasetCard:
 
 def new_run(rig, root, **changes) -> Run:
     """A run, and the dataset for it to record into."""
-    claim_for_recording(root, card_for(rig)).close()
+    claim_dataset(root, card_for(rig)).close()
     settings = {"id": "run", "task": TASK, "policy": None, "episodes": None, "first_seed": 0}
     return Run(
         rig=rig,

@@ -13,11 +13,11 @@ from evorl.training.demonstrations import Demonstrations
 
 
 def new_checkpoint(config: ModelConfig, data: Demonstrations, seed: int) -> Checkpoint:
-    tasks = list(dict.fromkeys(data.tasks))
+    tasks, interface = data.tasks, data.reader.interface
     tokenizer = word_tokenizer(tasks)
     for what, count, limit in (
         ("words", tokenizer.get_vocab_size(), config.vocabulary),
-        ("joints", len(data.interface.joint_units), config.action_width),
+        ("joints", len(interface.joint_units), config.action_width),
     ):
         if count > limit:
             raise DatasetError(f"The data needs {count} {what}, and this preset takes {limit}.")
@@ -26,7 +26,7 @@ def new_checkpoint(config: ModelConfig, data: Demonstrations, seed: int) -> Chec
     _order_state_bins(model)
     card = CheckpointCard(
         model=config,
-        interface=data.interface,
+        interface=interface,
         normalisation=_normalisation(data, config),
         tasks=tasks,
     )
@@ -34,17 +34,19 @@ def new_checkpoint(config: ModelConfig, data: Demonstrations, seed: int) -> Chec
 
 
 def _normalisation(data: Demonstrations, config: ModelConfig) -> Normalisation:
-    relative = ["gripper" not in name for name in data.interface.joint_units]
+    relative = ["gripper" not in name for name in data.reader.interface.joint_units]
     # Every frame counts. Each brings a few random steps of its chunk, to bound the memory.
-    targets = []
+    states, targets = [], []
     random = np.random.default_rng(0)
-    for starts in np.array_split(data.starts, len(data.starts) // 4096 + 1):
-        actions, valid = data.chunks(starts, config.chunk_steps)
-        offsets = actions - (data.states[starts] * relative)[:, None]
+    for first in range(0, len(data.starts), 4096):
+        starts = data.starts[np.arange(first, min(first + 4096, len(data.starts)))]
+        actions, valid = data.reader.chunks(starts, config.chunk_steps, data.starts)
+        states.append(data.reader.states(starts).astype(float))
+        offsets = actions - (states[-1] * relative)[:, None]
         steps = random.integers(valid.sum(axis=1, keepdims=True), size=(len(starts), 4))
         targets.append(np.take_along_axis(offsets, steps[..., None], axis=1))
-    actions = np.concatenate(targets).reshape(-1, len(relative))
-    return Normalisation(state=Range.of(data.states), action=Range.of(actions), relative=relative)
+    state, action = (np.concatenate(it).reshape(-1, len(relative)) for it in (states, targets))
+    return Normalisation(state=Range.of(state), action=Range.of(action), relative=relative)
 
 
 @torch.no_grad()

@@ -12,7 +12,6 @@ from evorl.policy.config import ModelConfig
 from evorl.policy.flow import draw_flow_times, flow_loss
 from evorl.policy.inference import best_device
 from evorl.policy.model import Pi05
-from evorl.spec.arrays import Image
 from evorl.spec.errors import PolicyError
 from evorl.spec.record import Record
 from evorl.training.demonstrations import Demonstrations
@@ -50,9 +49,7 @@ def require_memory(config: ModelConfig) -> None:
         )
 
 
-def train(
-    checkpoint: Checkpoint, data: Demonstrations, images: Image, recipe: Recipe
-) -> Iterator[float]:
+def train(checkpoint: Checkpoint, data: Demonstrations, recipe: Recipe) -> Iterator[float]:
     """Update the checkpoint's model in place, and yield each step's loss."""
     device, transforms = best_device(), checkpoint.transforms
     model = checkpoint.model.to(device).train()
@@ -65,13 +62,12 @@ def train(
         torch.Generator().manual_seed(recipe.seed),
     )
     for step in range(recipe.steps):
-        frames = random.choice(data.starts, recipe.batch_size)
-        states = data.states[frames]
+        frames = data.starts.draw(random, recipe.batch_size)
+        states, images = data.reader.states(frames).astype(float), data.reader.images(frames)
         state_noise = random.normal(0, recipe.state_noise, states.shape)
-        tasks = [data.tasks[frame] for frame in frames]
-        observation = transforms.observation(images[frames], tasks, states, state_noise)
-        targets, valid = data.chunks(frames, model.config.chunk_steps)
-        actions = transforms.encode_actions(targets, states)
+        observation = transforms.observation(images, data.reader.tasks(frames), states, state_noise)
+        targets, valid = data.reader.chunks(frames, model.config.chunk_steps, data.starts)
+        actions = transforms.encode_actions(targets.astype(float), states)
         noise = torch.randn(actions.shape, generator=generator)
         flow = (actions, torch.from_numpy(valid), noise, draw_flow_times(len(frames), generator))
         loss = flow_loss(model, observation.to(device), *(part.to(device) for part in flow))

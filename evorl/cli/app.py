@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from evorl.cli import collect, rig, serve, train
+from evorl.cli import collect, dataset, rig, serve, train
 from evorl.spec.errors import EvorlError
 
 LEARN_MODULES = ("safetensors", "tokenizers", "torch")
@@ -23,6 +23,7 @@ for command in (
     rig.emulate,
 ):
     app.command()(command)
+app.add_typer(dataset.app, name="dataset")
 
 
 def main() -> None:

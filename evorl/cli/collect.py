@@ -43,6 +43,9 @@ def collect(
     shadow: Annotated[
         bool, typer.Option("--shadow", help="You drive. The policy's targets are only recorded.")
     ] = False,
+    round: Annotated[
+        int | None, typer.Option(min=0, max=1_000_000, help="The round to label the episodes with.")
+    ] = None,
 ) -> None:
     """Record demonstrations, or a policy with your corrections."""
     from evorl.robot_runtime.collection import Collection
@@ -58,6 +61,7 @@ def collect(
         task,
         policy,
         shadow=shadow,
+        round=round,
         scripted_operator=scripted,
         episodes=episodes,
         seed=seed,

@@ -1,5 +1,6 @@
 """`evorl train`."""
 
+import tempfile
 from dataclasses import replace
 from enum import Enum
 from pathlib import Path
@@ -52,7 +53,9 @@ def train(
     datasets = [Dataset(root.expanduser()) for root in dataset]
     for it in datasets:
         if waiting := len(it.layout.unpublished()):
-            print(f"Left out: {waiting} of {it.layout.root}'s episodes, which are not encoded yet.")
+            print(
+                f"Left out: {waiting} of {it.layout.root}'s episodes, which are not published yet."
+            )
     parent = load_checkpoint(find_checkpoint(start)) if start else None
     if parent and parent.card.model == PRESETS["full"]:
         preset = Preset.FULL
@@ -65,27 +68,31 @@ def train(
     recipe = sft.RECIPES[preset.value].model_copy(
         update={name: value for name, value in chosen.items() if value is not None}
     )
-    data = Demonstrations(datasets, (parent or datasets[0]).card.interface)
-    sft.require_memory(parent.card.model if parent else PRESETS[preset.value])
-    checkpoint = parent or new_checkpoint(PRESETS[preset.value], data, seed)
+    config = parent.card.model if parent else PRESETS[preset.value]
+    data = Demonstrations(datasets, (parent or datasets[0]).card.interface, config.vision.image_px)
+    sft.require_memory(config)
+    checkpoint = parent or new_checkpoint(config, data, seed)
     weights = sum(weight.numel() for weight in checkpoint.model.parameters())
     print(f"{weights:,} weights; {len(data.episodes):,} episodes, {len(data.starts):,} frames.")
 
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
-        images = data.empty_images(checkpoint.card.model.vision.image_px, output.parent)
+        scratch = tempfile.TemporaryDirectory(prefix=".frames-", dir=output.parent)
     except OSError as error:
         raise EvorlError(f"Cannot write to {output.parent}: {error.strerror}.") from error
-    for _ in track(data.decode_into(images), "Decoding", len(data.episodes)):
-        pass
-    losses = []
-    for step, loss in enumerate(
-        track(sft.train(checkpoint, data, images, recipe), "Training", recipe.steps), 1
-    ):
-        losses.append(loss)
-        if len(losses) * LOSS_REPORTS >= recipe.steps:
-            print(f"Step {step}: loss {sum(losses) / len(losses):.4f}", flush=True)
-            losses.clear()
+    with scratch as cache:
+        for _ in track(
+            data.reader.cache_images(Path(cache), data.starts), "Decoding", len(data.episodes)
+        ):
+            pass
+        losses = []
+        for step, loss in enumerate(
+            track(sft.train(checkpoint, data, recipe), "Training", recipe.steps), 1
+        ):
+            losses.append(loss)
+            if len(losses) * LOSS_REPORTS >= recipe.steps:
+                print(f"Step {step}: loss {sum(losses) / len(losses):.4f}", flush=True)
+                losses.clear()
 
     history = {
         "tasks": list(dict.fromkeys(checkpoint.card.tasks + data.tasks)),

@@ -21,6 +21,10 @@ def main(node: RigNode) -> None:
     }
     metronome = Metronome(rig.fps, time.monotonic_ns())
 
+    def figures() -> dict[str, object]:
+        left_s = recorder.disk.seconds_left
+        return {"recording": recorder.is_recording, "disk_left_s": left_s and round(left_s)}
+
     def record() -> None:
         now_ns = metronome.wait()
         for tick in ticks():
@@ -29,7 +33,7 @@ def main(node: RigNode) -> None:
             for shot in inbox():
                 recorder.add_image(camera, *shot)
         recorder.write(now_ns)
-        node.report(recorder.problem, lambda: {"recording": recorder.is_recording})
+        node.report(recorder.problem, figures)
 
     while not node.should_stop():
         record()

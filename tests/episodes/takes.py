@@ -1,6 +1,7 @@
 """Recording takes from the arbiter's bench, with images whose brightness says which they are."""
 
 import numpy as np
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
 from evorl.episodes.dataset import Dataset
 from evorl.episodes.publish import publish_all
@@ -21,14 +22,14 @@ def jpeg_of(tick_index):
     return encode_jpeg(np.full((48, 64, 3), brightness(tick_index), np.uint8))
 
 
-def feed(recorder, ticks, lose=lambda tick, camera: False):
+def feed(recorder, ticks, lose=lambda tick, camera: False, image=jpeg_of):
     """Each tick comes before its images, as it may over ROS."""
     for tick in ticks:
         recorder.add_tick(tick)
         recorder.write(tick.stamp_ns)
         for camera, stamp_ns in tick.image_stamps_ns.items():
             if stamp_ns == tick.stamp_ns and not lose(tick, camera):
-                recorder.add_image(camera, stamp_ns, jpeg_of(tick.index))
+                recorder.add_image(camera, stamp_ns, image(tick.index))
         recorder.write(tick.stamp_ns)
 
 
@@ -56,3 +57,11 @@ def published(root):
     dataset = Dataset(root)
     publish_all(dataset)
     return dataset
+
+
+def stock_reader(root):
+    return LeRobotDataset("local/test", root=root, video_backend="pyav")
+
+
+def contents(root):
+    return {path: path.is_file() and path.read_bytes() for path in root.rglob("*")}

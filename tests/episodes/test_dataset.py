@@ -1,15 +1,16 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
-from evorl.episodes.dataset import Dataset, claim_for_recording
+from evorl.episodes.claim import claim_dataset
+from evorl.episodes.dataset import Dataset
+from evorl.episodes.reader import FrameReader
 from evorl.episodes.summary import summarise
 from evorl.spec.control import Event
 from evorl.spec.errors import DatasetError
-from tests.episodes.takes import corrected_take, record
+from tests.episodes.takes import brightness, contents, corrected_take, record, stock_reader
 from tests.rigs import card_for, sim_rig
-
-
-def contents(root):
-    return {path: path.is_file() and path.read_bytes() for path in root.rglob("*")}
 
 
 @pytest.mark.parametrize(
@@ -17,28 +18,29 @@ def contents(root):
     [
         ({"fps": 15}, "runs at 15 fps, not 30"),
         ({"size_px": (640, 480)}, "camera_top at 640×480, not 320×240"),
+        ({"robot": "so101"}, "has no joint left_joint_1.pos"),
         ({"cameras": {"side": {"source": "sim"}}}, "extra camera side"),
     ],
 )
 def test_resuming_with_another_set_up_is_refused_and_changes_no_byte(tmp_path, change, cause):
-    claim_for_recording(tmp_path, card_for(sim_rig())).close()
+    claim_dataset(tmp_path, card_for(sim_rig())).close()
     before = contents(tmp_path)
     with pytest.raises(DatasetError, match=cause):
-        claim_for_recording(tmp_path, card_for(sim_rig(**change)))
+        claim_dataset(tmp_path, card_for(sim_rig(**change)))
     assert contents(tmp_path) == before
 
 
 def test_two_runs_cannot_record_into_one_dataset(tmp_path):
     card = card_for(sim_rig())
-    with claim_for_recording(tmp_path, card), pytest.raises(DatasetError, match="Another run"):
-        claim_for_recording(tmp_path, card)
-    claim_for_recording(tmp_path, card).close()
+    with claim_dataset(tmp_path, card), pytest.raises(DatasetError, match="Another run"):
+        claim_dataset(tmp_path, card)
+    claim_dataset(tmp_path, card).close()
 
 
 def test_a_folder_of_other_things_is_left_alone(tmp_path):
     (tmp_path / "thesis.tex").write_text("mine")
     with pytest.raises(DatasetError, match="not an evorl dataset"):
-        claim_for_recording(tmp_path, card_for(sim_rig()))
+        claim_dataset(tmp_path, card_for(sim_rig()))
     assert contents(tmp_path) == {tmp_path / "thesis.tex": b"mine"}
 
 
@@ -46,7 +48,7 @@ def test_a_folder_of_other_things_is_left_alone(tmp_path):
     ("text", "cause"), [('{"format_version": 2}', "upgrade"), ("{", "damaged")]
 )
 def test_a_later_or_damaged_card_is_explained(tmp_path, text, cause):
-    claim_for_recording(tmp_path, card_for(sim_rig())).close()
+    claim_dataset(tmp_path, card_for(sim_rig())).close()
     Dataset(tmp_path).layout.card.write_text(text)
     with pytest.raises(DatasetError, match=cause):
         Dataset(tmp_path)
@@ -62,3 +64,55 @@ def test_the_summary_leaves_discarded_takes_out_of_its_figures(tmp_path):
         "  with a policy: 2 takeovers, 17% of frames under human control",
         "  checkpoints: first",
     ]
+
+
+def test_a_changed_unit_is_named(tmp_path):
+    card = card_for(sim_rig())
+    units = card.interface.joint_units | {"left_gripper.pos": "percent"}
+    claim_dataset(tmp_path, card).close()
+    changed = card.model_copy(
+        update={"interface": card.interface.model_copy(update={"joint_units": units})}
+    )
+    with pytest.raises(DatasetError, match=r"left_gripper\.pos in percent, not mm"):
+        claim_dataset(tmp_path, changed)
+
+
+def test_full_chunks_open_from_an_index_that_can_be_lost_and_made_again(cli, tmp_path, monkeypatch):
+    for module in ("layout", "dataset", "writer"):
+        monkeypatch.setattr(f"evorl.episodes.{module}.EPISODES_PER_CHUNK", 2)
+    for number in range(5):
+        dataset = record(corrected_take(), tmp_path, id=str(number))
+    dataset.label(1, quality=3)
+    cards, layout = [dataset.episode(it) for it in range(5)], dataset.layout
+    layout.index(0).write_text("[")
+    layout.index(2).unlink()
+    assert dataset.episodes() == cards
+    cli("publish {}", tmp_path)
+    layout.episode_card(2).write_text("not read")
+    assert dataset.episodes() == cards
+
+
+def test_a_dataset_of_format_1_opens_whole_and_its_waiting_journal_is_published(cli, tmp_path):
+    """It was written by version 0.1.0. Never write it again."""
+    shutil.unpack_archive(Path(__file__).with_name("format_1.zip"), tmp_path)
+    cli("publish {}", tmp_path)
+    dataset = Dataset(tmp_path)
+    assert (dataset.card.robot_type, dataset.card.difficulty) == ("bi_piperx", "easy")
+    assert [(it.outcome, it.discarded, it.frames, it.corrections) for it in dataset.episodes()] == [
+        (outcome, outcome is None, 54, [(25, 34)]) for outcome in ("success", None, "failure")
+    ]
+    first = dataset.episode(0)
+    assert (first.quality, first.usable(), first.subtasks[0].instruction) == (
+        4,
+        [(2, 10), (12, 50)],
+        "reach",
+    )
+    assert len(dataset.history()) == 2
+    frame = FrameReader([dataset])[54 + 54 + 30]
+    assert (frame.source, frame.action[:3].tolist()) == (
+        "human",
+        pytest.approx([12.0, 90.0, -60.0]),
+    )
+    assert frame.images["camera_top"].mean() == pytest.approx(brightness(31), abs=3)
+    assert "No damage" in cli("check {}", tmp_path)
+    assert len(stock_reader(tmp_path)) == 3 * 54

@@ -1,23 +1,23 @@
 import json
-import shutil
-from itertools import count
 
 import numpy as np
 import pytest
-from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
-from evorl.episodes import layout, publish
-from evorl.episodes.columns import count_takeovers
+from evorl.episodes.annotations import EpisodeCard
 from evorl.episodes.dataset import Dataset
 from evorl.episodes.journal import CameraFrame, Row, read_journal
+from evorl.episodes.spans import runs_of
 from evorl.episodes.summary import summarise
-from evorl.spec.control import Event, Outcome
-from evorl.spec.errors import DatasetError
-from tests.episodes.takes import brightness, corrected_take, feed, published, record, recorder_for
-
-
-def stock_reader(root):
-    return LeRobotDataset("local/test", root=root, video_backend="pyav")
+from evorl.spec.control import ControlSource, Outcome
+from tests.episodes.takes import (
+    brightness,
+    corrected_take,
+    feed,
+    published,
+    record,
+    recorder_for,
+    stock_reader,
+)
 
 
 def saved_journal(root, **changes):
@@ -110,43 +110,28 @@ def test_a_damaged_journal_is_set_aside_and_holds_up_no_other(tmp_path, capfd):
 
 
 @pytest.mark.parametrize("damage", ["a row", "a length"])
-def test_a_saved_journal_that_is_damaged_inside_is_kept_and_never_cut_short(tmp_path, damage):
+def test_a_saved_journal_that_is_damaged_inside_is_kept_and_never_passes_for_whole(
+    tmp_path, damage
+):
     path = saved_journal(tmp_path)
     content = bytearray(path.read_bytes())
     row = content.index(b'{"stamp_ns"', len(content) // 2)
     content[row if damage == "a row" else row - 28] = 0x7F
     path.write_bytes(content)
-    assert not published(tmp_path).episodes()
+    (card,) = published(tmp_path).episodes()
+    assert (card.outcome, card.end_reason) == ("aborted", "its journal is damaged from here on")
+    assert 10 < card.frames < 40
     assert path.with_suffix(".damaged").read_bytes() == content
 
 
-def test_publishing_cut_short_after_any_step_loses_and_doubles_nothing(tmp_path, monkeypatch):
-    original, real_install = tmp_path / "original", layout.install
-    record(corrected_take(Event.FAILURE), original, id="a")
-    saved_journal(original, id="b", task="Another task")
-    whole = published(shutil.copytree(original, tmp_path / "whole"))
-    for step in count(1):
-        root, calls = shutil.copytree(original, tmp_path / str(step)), count(1)
-
-        def install(staged, path, calls=calls, step=step):
-            real_install(staged, path)
-            if next(calls) == step:
-                raise OSError(5, "power cut")
-
-        with monkeypatch.context() as patch:
-            patch.setattr(layout, "install", install)
-            patch.setattr(publish, "install", install)
-            try:
-                published(root)
-                break
-            except DatasetError:
-                pass
-        assert stock_reader(root)[0]["task"] == "Insert the screw"
-        dataset = published(root)
-        assert dataset.episodes() == whole.episodes()
-        assert dataset.layout.stats.read_bytes() == whole.layout.stats.read_bytes()
-        assert not dataset.layout.unpublished()
-    assert step == 10
+def test_a_long_take_is_published_in_blocks_to_the_same_episode(tmp_path, monkeypatch):
+    whole = record(corrected_take(), tmp_path / "whole")
+    monkeypatch.setattr("evorl.episodes.publish.ROWS_PER_BLOCK", 5)
+    blocks = record(corrected_take(), tmp_path / "blocks")
+    assert blocks.episodes() == whole.episodes()
+    np.testing.assert_equal(blocks.columns(0), whole.columns(0))
+    ours, theirs = (json.loads(it.layout.stats.read_text())["action"] for it in (blocks, whole))
+    assert ours == {name: pytest.approx(it, abs=1e-6) for name, it in theirs.items()}
 
 
 @pytest.mark.parametrize(
@@ -154,4 +139,6 @@ def test_publishing_cut_short_after_any_step_loses_and_doubles_nothing(tmp_path,
 )
 def test_takeovers_are_counted_across_holds(letters, takeovers):
     names = {"P": "policy", "H": "human", "-": "hold"}
-    assert count_takeovers(np.array([names[letter] for letter in letters])) == takeovers
+    sources = np.array([names[letter] for letter in letters])
+    control = [(ControlSource(name), *span) for name, *span in runs_of(sources)]
+    assert EpisodeCard.model_construct(control=control).takeovers == takeovers

@@ -31,7 +31,7 @@ def demonstration(ending):
 
 
 def load(dataset):
-    return Demonstrations([dataset], dataset.card.interface)
+    return Demonstrations([dataset], dataset.card.interface, PRESETS["small"].vision.image_px)
 
 
 def test_only_the_driven_moving_frames_of_successful_demonstrations_are_sampled(tmp_path):
@@ -41,8 +41,10 @@ def test_only_the_driven_moving_frames_of_successful_demonstrations_are_sampled(
     with pytest.raises(DatasetError, match="no successful demonstration among its 3"):
         load(dataset)
     data = load(record(demonstration(Event.SUCCESS), tmp_path, id="2", policy=None))
-    assert data.starts.tolist() == [*range(4, 15), *range(18, 29)]
-    actions, valid = data.chunks(np.array([12, 27]), 5)
+    first = data.reader.first_indices[3]
+    starts = data.starts[np.arange(len(data.starts))] - first
+    assert starts.tolist() == [*range(4, 15), *range(18, 29)]
+    actions, valid = data.reader.chunks(first + np.array([12, 27]), 5, data.starts)
     assert actions[..., 0].tolist() == [[8, 9, 10, 10, 10], [19, 20, 20, 20, 20]]
     assert valid.sum(axis=1).tolist() == [3, 2]
 
@@ -58,12 +60,10 @@ def test_the_loss_is_the_error_over_valid_steps_alone():
 
 def test_training_lowers_the_loss_and_repeats_from_its_seed(demonstrations, tmp_path):
     data = load(demonstrations)
-    images = data.empty_images(PRESETS["small"].vision.image_px, tmp_path)
-    list(data.decode_into(images))
+    list(data.reader.cache_images(tmp_path, data.starts))
     recipe = sft.RECIPES["small"].model_copy(update={"steps": 60, "batch_size": 8})
     first, second = (
-        list(sft.train(new_checkpoint(PRESETS["small"], data, 0), data, images, recipe))
-        for _ in range(2)
+        list(sft.train(new_checkpoint(PRESETS["small"], data, 0), data, recipe)) for _ in range(2)
     )
     assert first == second
     assert np.mean(first[-10:]) < 0.5 * np.mean(first[:5])

@@ -1,0 +1,1 @@
+"""Bringing LeRobot datasets, in their several dialects, into the RW-RL format."""

@@ -1,0 +1,204 @@
+"""Labels as a spreadsheet keeps them: a CSV file with a row for each episode, or each subtask."""
+
+import csv
+import io
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from difflib import get_close_matches
+from pathlib import Path
+from typing import IO, Any
+
+from evorl.episodes.annotations import EpisodeCard, Subtask
+from evorl.episodes.dataset import Dataset
+from evorl.episodes.edits import Values, plan_change
+from evorl.episodes.spans import parse_span, show_spans
+from evorl.spec.errors import DatasetError
+
+MAX_BYTES = 256 << 20
+MAX_TITLE_LINES = 50
+FACTS = ("kind", "frames", "takeovers", "checkpoint", "recorded_at")  # written, and not read back
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_YES, _NO = (
+    {"true", "yes", "y", "x", "1", "wahr", "vrai"},
+    {"false", "no", "n", "0", "falsch", "faux"},
+)
+_ALIASES = {"episode_index": "episode", "discard": "discarded", "notes": "note"}
+
+
+def _whole_number(text: str) -> int:
+    if re.fullmatch(r"\d{1,3}[.,]\d{3}", text):
+        raise ValueError(
+            f"{text!r} has a separator that may mean thousands or decimals; leave it out"
+        )
+    if not (match := re.fullmatch(r"\+?(\d{1,9})([.,]0*)?", text)):
+        raise ValueError(f"it must be a whole number, not {text!r}")
+    return int(match[1])
+
+
+def _flag(text: str) -> bool:
+    if text.lower() not in _YES | _NO:
+        raise ValueError(f"it must be yes or no, not {text!r}")
+    return text.lower() in _YES
+
+
+def words(text: str) -> list[str]:
+    return [word.strip() for word in re.split("[,;]", text) if word.strip()]
+
+
+def outcome_in(text: str) -> str | None:
+    return None if text.lower() in ("unlabelled", "unlabeled") else text.lower()
+
+
+def counts(text: str) -> list[int]:
+    return [_whole_number(word) for word in re.split(r"[\s,;]+", text.strip())]
+
+
+_EPISODE_CELLS: dict[str, Callable[[str], Any]] = {
+    "outcome": outcome_in,
+    "discarded": _flag,
+    "quality": _whole_number,
+    "mistakes": _whole_number,
+    "round": _whole_number,
+    "trim": parse_span,
+    "excluded": lambda text: [parse_span(it) for it in re.split(r"(?<=\d)[\s,;]+(?=\d)", text)],
+    "stage_attempts": counts,
+    "instruction": str,
+    "scene": str,
+    "note": str,
+}
+_SUBTASK_CELLS: dict[str, Callable[[str], Any]] = {
+    "start_frame": _whole_number,
+    "end_frame": _whole_number,
+    "subtask": str,
+    "objects": words,
+    "active_arm": str.lower,
+    "attributes": words,
+}
+_CELLS = {"episode": _whole_number} | _EPISODE_CELLS | _SUBTASK_CELLS
+
+
+def write_sheet(episodes: Iterable[EpisodeCard], file: IO[str]) -> None:
+    """`read_sheet` takes it back. The mark at its start tells Excel that it is UTF-8."""
+    file.write("\ufeff")
+    writer = csv.writer(file)
+    writer.writerow(["episode", *FACTS, *_EPISODE_CELLS])
+    for card in episodes:
+        shown = {
+            "outcome": card.outcome or "unlabelled",
+            "discarded": "yes" if card.discarded else "no",
+            "trim": show_spans([card.trim] if card.trim else []),
+            "excluded": show_spans(card.excluded),
+            "stage_attempts": " ".join(map(str, card.stage_attempts)),
+        }
+        cells = [shown.get(name, getattr(card, name)) for name in (*FACTS, *_EPISODE_CELLS)]
+        writer.writerow([card.episode_index, *map(_as_text, cells)])
+
+
+def read_sheet(path: Path, dataset: Dataset) -> dict[int | None, Values]:
+    """An empty cell changes nothing. An episode's subtask rows replace all its subtasks."""
+    cards, rows = dataset.episodes(), _rows(path)
+    labels: dict[int | None, Values] = defaultdict(dict)
+    subtasks: dict[int, list[Values]] = defaultdict(list)
+    for line, cells in rows:
+        try:
+            values = {name: _parsed(name, text) for name, text in cells.items()}
+            if (episode := values.pop("episode", None)) is None:
+                raise DatasetError("its episode is empty.")
+            dataset.require_episode(episode, len(cards))
+            subtask = {name: values.pop(name) for name in _SUBTASK_CELLS if name in values}
+            for name, value in values.items():
+                if labels[episode].setdefault(name, value) != value:
+                    raise DatasetError(f"an earlier row gives episode {episode} another {name}.")
+            if subtask:
+                values["subtasks"] = [_subtask(subtask)]
+                if values["subtasks"][0] not in subtasks[episode]:
+                    subtasks[episode] += values["subtasks"]
+            plan_change(cards[episode], values)
+        except DatasetError as error:
+            raise DatasetError(f"{path}, line {line}: {error}") from None
+    for episode, listed in subtasks.items():
+        labels[episode]["subtasks"] = sorted(listed, key=lambda it: it["start_frame"])
+    return labels
+
+
+def _as_text(value: object) -> object:
+    """So that no spreadsheet takes it for a formula."""
+    is_risky = isinstance(value, str) and value.lstrip("'").startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_risky else value
+
+
+def _parsed(name: str, text: str) -> Any:
+    if text.startswith("'") and text.lstrip("'").startswith(_FORMULA_STARTS):
+        text = text[1:]
+    try:
+        return _CELLS[name](text)
+    except ValueError as error:
+        raise DatasetError(f"{name}: {error}.") from None
+
+
+def _subtask(cells: Values) -> Values:
+    if absent := [name for name in ("start_frame", "end_frame", "subtask") if name not in cells]:
+        raise DatasetError(f"a subtask needs its {' and '.join(absent)}.")
+    cells["instruction"] = cells.pop("subtask")
+    return {name: cells[name] for name in Subtask.model_fields if name in cells}
+
+
+def _column(heading: str) -> str:
+    name = re.sub(r"[\s_-]+", "_", heading.strip().lower())
+    return _ALIASES.get(name, name)
+
+
+def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row below the header: its line, and its cells that say something."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise DatasetError(f"{path} is over {MAX_BYTES >> 20} MiB.")
+        text = path.read_bytes().decode("utf-8-sig")
+    except OSError as error:
+        raise DatasetError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise DatasetError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    lines = io.StringIO(text, newline="").readlines()
+    skipped, separator = _find_header(path, lines)
+    reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        names = _checked_header(f"{path}, line {skipped + 1}", next(reader))
+        for row in reader:
+            place, cells = skipped + reader.line_num, [cell.strip() for cell in row]
+            if any(cell for column, cell in enumerate(cells) if not (names[column:] or [""])[0]):
+                raise DatasetError(
+                    f"{path}, line {place}: a cell has no heading. Is a {separator!r} in a text "
+                    "unquoted?"
+                )
+            named = {
+                it: cell for it, cell in zip(names, cells, strict=False) if cell and it in _CELLS
+            }
+            if named and list(map(_column, cells))[: len(names)] != names:
+                yield place, named
+    except csv.Error as error:
+        raise DatasetError(f"{path}, line {skipped + reader.line_num}: {error}.") from None
+
+
+def _find_header(path: Path, lines: list[str]) -> tuple[int, str]:
+    """The first line that has `episode` and another heading, whatever separates them."""
+    for number, line in enumerate(lines[:MAX_TITLE_LINES]):
+        for separator in ",;\t|":
+            names = [_column(cell.strip().strip('"')) for cell in line.split(separator)]
+            if "episode" in names and sum(map(bool, names)) > 1:
+                return number, separator
+    raise DatasetError(
+        f"{path} has no header with `episode` and a label, such as: episode,outcome,quality"
+    )
+
+
+def _checked_header(place: str, headings: list[str]) -> list[str]:
+    names = list(map(_column, headings))
+    for name in filter(None, names):
+        if names.count(name) > 1:
+            raise DatasetError(f"{place}: there are two columns {name}.")
+        if name not in _CELLS and name not in FACTS:
+            close = get_close_matches(name, _CELLS, n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"The labels are {', '.join(_CELLS)}."
+            raise DatasetError(f"{place}: there is no label {name}. {hint}")
+    return names
