@@ -1,7 +1,12 @@
-"""A take as it is recorded: an append-only MCAP file of ticks and the cameras' own JPEGs."""
+"""A take as it is recorded: an append-only MCAP file of ticks and the cameras' own JPEGs.
+
+Each message's `sequence` is the CRC-32 of all data so far. A power cut can leave zeros in the
+middle of a file, and MCAP's own reader would step over them.
+"""
 
 import os
 import struct
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -66,6 +71,7 @@ class JournalWriter:
         try_lock(self._file)
         self._writer = Writer(self._file, use_chunking=False, index_types=IndexType.NONE)
         self._writer.start()
+        self._crc = 0
         self._channels = {name: self._writer.register_channel(name, "json", 0) for name in _RECORDS}
         for camera in cameras:
             self._channels[f"/{camera}"] = self._writer.register_channel(f"/{camera}", "jpeg", 0)
@@ -98,7 +104,8 @@ class JournalWriter:
             self._file.close()
 
     def _add(self, topic: str, data: bytes, stamp_ns: int) -> None:
-        self._writer.add_message(self._channels[topic], stamp_ns, data, stamp_ns)
+        self._crc = zlib.crc32(data, self._crc)
+        self._writer.add_message(self._channels[topic], stamp_ns, data, stamp_ns, self._crc)
 
     def _sync(self) -> None:
         self._file.flush()
@@ -107,13 +114,15 @@ class JournalWriter:
 
 def read_journal(file: BinaryIO) -> Iterator[Entry]:
     """Every entry up to the ending, or up to where a crash cut the file off."""
-    topics = {}
+    topics, crc = {}, 0
     with suppress(McapError, KeyError, ValueError, struct.error):
         for record in StreamReader(file, record_size_limit=MAX_RECORD_BYTES).records:
             if isinstance(record, Channel):
                 topics[record.id] = record.topic
             elif isinstance(record, Message):
-                topic = topics[record.channel_id]
+                topic, crc = topics[record.channel_id], zlib.crc32(record.data, crc)
+                if crc != record.sequence:
+                    break
                 if topic not in _RECORDS:
                     yield CameraFrame(topic[1:], record.data)
                     continue

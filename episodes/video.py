@@ -75,14 +75,16 @@ class VideoWriter:
 def reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (av.FFmpegError, IndexError) as error:  # the latter, for a file with no video in it
+    except (av.FFmpegError, EOFError) as error:
         raise DatasetError(describe_unreadable(path, "video", error)) from error
 
 
 def open_video(path: Path) -> tuple[av.container.InputContainer, av.VideoStream]:
     """Only as an MP4: a file in another format could name others to open."""
     container = av.open(f"file:{path}", format="mp4")
-    stream = container.streams.video[0]
+    stream = next(iter(container.streams.video), None)
+    if stream is None or stream.codec_context is None:
+        raise EOFError("it has no video stream")
     stream.codec_context.thread_count = 1
     return container, stream
 

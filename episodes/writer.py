@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,6 +32,8 @@ def adding_to(dataset: Dataset) -> Iterator[None]:
     dataset.layout.journals.mkdir(exist_ok=True)
     with (dataset.layout.journals / "publishing.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        # A failed attempt may still hold its files open, and write to them when it is collected.
+        shutil.rmtree(dataset.layout.staging, ignore_errors=True)
         yield
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from evorl.episodes.annotations import EpisodeCard
 from evorl.episodes.dataset import Dataset
-from evorl.episodes.journal import CameraFrame, Row, read_journal
+from evorl.episodes.journal import Row, read_journal
 from evorl.episodes.spans import runs_of
 from evorl.episodes.summary import summarise
 from evorl.spec.control import ControlSource, Outcome
@@ -13,6 +13,7 @@ from tests.episodes.takes import (
     brightness,
     corrected_take,
     feed,
+    jpeg_of,
     published,
     record,
     recorder_for,
@@ -94,10 +95,12 @@ def test_a_dead_recorders_take_is_recovered_as_aborted(tmp_path):
 
 
 def test_a_damaged_jpeg_is_marked_as_a_repeat(tmp_path):
-    path = saved_journal(tmp_path)
-    with path.open("rb") as file:
-        jpeg = [entry.jpeg for entry in read_journal(file) if isinstance(entry, CameraFrame)][15]
-    path.write_bytes(path.read_bytes().replace(jpeg, bytes(len(jpeg)), 1))
+    bench = corrected_take()
+    feed(
+        recorder_for(bench, tmp_path),
+        bench.ticks,
+        image=lambda index: bytes(99) if index == 6 else jpeg_of(index),
+    )
     columns = published(tmp_path).columns(0)
     assert np.flatnonzero(columns["image_repeated.camera_top"]).tolist() == [5]
 

@@ -119,7 +119,7 @@ def test_a_full_disk_is_reported_and_what_was_written_is_kept(tmp_path, monkeypa
     feed(recorder, bench.ticks[:20])
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full)
-        patch.setattr("evorl.episodes.journal.SYNC_PERIOD_S", -1)
+        patch.setattr("evorl.episodes.journal.SYNC_PERIOD_NS", -1)
         feed(recorder, bench.ticks[20:])
     assert "No space left" in recorder.problem
     (card,) = published(tmp_path).episodes()

@@ -1,0 +1,131 @@
+"""A synthetic dataset as large as the paper's: 100,000 episodes of 36 s, a tenth of them edited.
+
+python -m benchmarks.scale TOP LEFT RIGHT [--episodes 100000] [--tables 10000]
+
+Every episode has its own card, and the first `--tables` their own frame table. All other files are
+hard links.
+"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.footage import (
+    CAMERAS,
+    FPS,
+    Studio,
+    in_a_new_process,
+    jpegs_of,
+    parser_with_videos,
+    peak_mb,
+)
+from evorl.episodes import subsets
+from evorl.episodes.columns import TableWriter, features
+from evorl.episodes.dataset import Dataset
+from evorl.episodes.publish import publish_all
+from evorl.episodes.reader import FrameReader
+from evorl.episodes.writer import mend_indexes
+
+FRAMES, RECORDED = 36 * FPS, 4
+SOURCES = ["hold", "policy", "human", "hold", "policy", "human", "hold", "policy"]
+
+
+def grow(dataset: Dataset, episodes: int, tables: int) -> None:
+    layout, card, columns = dataset.layout, dataset.recorded(0).model_dump(), dataset.columns(0)
+    random, schema = np.random.default_rng(0), features(dataset.card)
+    for index in range(RECORDED, episodes):
+        paths = [layout.data, layout.episode_row, layout.episode_card]
+        paths += [lambda it, camera=camera: layout.video(camera, it) for camera in CAMERAS]
+        for path in paths:
+            path(index).parent.mkdir(exist_ok=True)
+        for path in paths[3:]:
+            path(index).hardlink_to(path(index % RECORDED))
+        layout.episode_row(index).hardlink_to(layout.episode_row(index % RECORDED))
+        if index < tables:
+            with closing(
+                TableWriter(layout.data(index), schema, FPS, (index, index * FRAMES, 0))
+            ) as table:
+                table.add(columns)
+        else:
+            layout.data(index).hardlink_to(layout.data(index % tables))
+        edges = [0, *sorted(random.choice(FRAMES - 1, 7, replace=False) + 1), FRAMES]
+        changes = {"episode_index": index, "take_id": f"synthetic-{index}", "round": index % 5}
+        if index % 2:
+            control = list(zip(SOURCES, map(int, edges), map(int, edges[1:]), strict=False))
+            changes |= {"has_policy": True, "kind": "intervention", "control": control}
+            changes["checkpoint"] = f"checkpoint-{index % 5}"
+        layout.episode_card(index).write_text(json.dumps(card | changes, indent=2))
+    totals = {"total_episodes": episodes, "total_frames": episodes * FRAMES}
+    layout.info.write_text(json.dumps(json.loads(layout.info.read_bytes()) | totals))
+    stats = json.loads(layout.stats.read_bytes())
+    counted = {name: it | {"count": [episodes * FRAMES]} for name, it in stats.items()}
+    layout.stats.write_text(json.dumps(counted))
+    mend_indexes(dataset)
+    dataset.label_many({it: {"quality": 4, "trim": (5, 900)} for it in range(0, episodes, 10)})
+
+
+def command(*words) -> str:
+    """Run this in a small process: a child's peak memory is at least its parent's."""
+    start_s, line = time.monotonic(), [sys.executable, "-m", "evorl", "dataset", *map(str, words)]
+    subprocess.run(line, check=True, capture_output=True)
+    peak_kb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    return f"{time.monotonic() - start_s:.2f} s, {peak_kb * 1024 / 1e6:.0f} MB"
+
+
+def open_reader(root: Path) -> str:
+    start_s = time.monotonic()
+    reader = FrameReader([Dataset(root)], size_px=224)
+    opened_s = time.monotonic()
+    reader.images(reader.select(subsets.corrections).draw(np.random.default_rng(0), 32))
+    return (
+        f"{opened_s - start_s:.2f} s for {len(reader):,} frames; choosing the corrections and "
+        f"reading 32, {time.monotonic() - opened_s:.2f} s; {peak_mb():.0f} MB"
+    )
+
+
+def one_more(root: Path, jpegs: dict) -> str:
+    """A take of one second, so that encoding hides no cost that grows with the dataset."""
+    times_s = [time.monotonic()]
+    studio = Studio(root, jpegs, f"more{time.monotonic_ns()}")
+    times_s.append(time.monotonic())
+    *ticks, ending = studio.take(FPS)
+    for tick in ticks:
+        studio.store(tick)
+    times_s.append(time.monotonic())
+    studio.store(ending)
+    times_s.append(time.monotonic())
+    publish_all(Dataset(root))
+    resume_s, _, save_s, publish_s = np.diff([*times_s, time.monotonic()])
+    return f"resumed in {resume_s:.3f} s, saved in {save_s:.3f} s, published in {publish_s:.2f} s"
+
+
+def main() -> None:
+    parser = parser_with_videos(__doc__)
+    parser.add_argument("--episodes", type=int, default=100_000)
+    parser.add_argument("--tables", type=int, default=10_000)
+    arguments = parser.parse_args()
+    jpegs = jpegs_of(arguments.videos)
+    with tempfile.TemporaryDirectory() as folder:
+        print(f"The first episode: {one_more(Path(folder, 'empty'), jpegs)}")
+        studio = Studio(root := Path(folder, "dataset"), jpegs)
+        for _ in range(RECORDED):
+            studio.record(FRAMES)
+        publish_all(dataset := Dataset(root))
+        grow(dataset, arguments.episodes, arguments.tables)
+        os.sync()
+        print(f"info: {in_a_new_process(command, 'info', root)}")
+        print(f"label: {in_a_new_process(command, 'label', root, '--episode', 7, '--discard')}")
+        print(f"Opening the reader: {in_a_new_process(open_reader, root)}")
+        print(f"One more episode: {one_more(root, jpegs)}")
+
+
+if __name__ == "__main__":
+    main()
