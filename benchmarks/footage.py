@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -34,8 +35,10 @@ class Studio:
     """The real arbiter and recorder, between ideal arms and the footage."""
 
     def __init__(self, root: Path, jpegs, name="run", on_saved=lambda _: None) -> None:
-        self._bench, self._jpegs = Bench(has_policy=False, size_px=SIZE_PX).reach("reset"), jpegs
-        self.recorder = Recorder(new_run(self._bench.rig, root, id=name), on_saved)
+        bench = Bench(has_policy=False, size_px=SIZE_PX, control={"episode_limit_s": 7200})
+        self._bench, self._jpegs = bench.reach("reset"), jpegs
+        run = new_run(self._bench.rig, root, id=name, wall_minus_monotonic_ns=time.time_ns())
+        self.recorder = Recorder(run, on_saved)
 
     def take(self, frames: int):
         """Its ticks, and the one that ends it."""

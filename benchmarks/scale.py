@@ -32,7 +32,7 @@ from evorl.episodes.columns import TableWriter, features
 from evorl.episodes.dataset import Dataset
 from evorl.episodes.publish import publish_all
 from evorl.episodes.reader import FrameReader
-from evorl.episodes.writer import mend_indexes
+from evorl.episodes.totals import mend_indexes
 
 FRAMES, RECORDED = 36 * FPS, 4
 SOURCES = ["hold", "policy", "human", "hold", "policy", "human", "hold", "policy"]

@@ -55,8 +55,6 @@ def _check_meta(dataset: Dataset) -> Iterator[Flaw]:
             kind="damaged",
             text=f"{path} was set aside; delete it once you need it no more",
         )
-    if not layout.info.exists() and layout.data(1).exists():
-        yield Flaw(episode=None, kind="missing", text=str(layout.info))
     for path in (layout.tasks, layout.stats) if dataset.totals().total_episodes else ():
         try:
             json.loads(path.read_bytes()) if path.suffix == ".json" else read_table(path)

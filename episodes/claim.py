@@ -6,6 +6,7 @@ from typing import IO
 from evorl.episodes.annotations import DatasetCard
 from evorl.episodes.dataset import Dataset
 from evorl.episodes.layout import Layout, try_lock
+from evorl.episodes.totals import require_nothing_missing
 from evorl.spec.errors import DatasetError
 from evorl.spec.files import make_folder
 
@@ -40,16 +41,12 @@ def _is_bare(layout: Layout) -> bool:
 
 
 def _require_fit(dataset: Dataset, card: DatasetCard, newcomer: str) -> None:
-    root, count = dataset.layout.root, len(dataset)
+    root = dataset.layout.root
     if problems := _differences(dataset.recorded_card, card, newcomer):
         raise DatasetError(
             f"{root} was recorded with another set-up: {'; '.join(problems)}. Use a new folder."
         )
-    if count < dataset.totals().total_episodes:
-        raise DatasetError(
-            f"{dataset.missing_files(count)[0]} is missing, as in a copy that is not finished. "
-            "Finish it before adding to it."
-        )
+    require_nothing_missing(dataset, dataset.totals().total_episodes)
 
 
 def _differences(stored: DatasetCard, new: DatasetCard, newcomer: str) -> list[str]:

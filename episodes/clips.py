@@ -43,6 +43,15 @@ class Footage:
     def __len__(self) -> int:
         return len(self.times_s)
 
+    def require_frame(self, frame: int) -> None:
+        """Decode at this place, to see that the packets are what they claim."""
+        with reading(self.path):
+            container, stream = open_video(self.path)
+            with container:
+                container.seek(int(self._stamps[self._stored_at[frame]]), stream=stream)
+                if next(container.decode(stream), None) is None:
+                    raise EOFError(f"frame {frame} cannot be decoded")
+
     def cut(self, start: int, end: int, path: Path, fps: int) -> bool:
         """Write these frames, stamped evenly from zero. Whether they were encoded again."""
         places = self._stored_at[start:end]

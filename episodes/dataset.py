@@ -54,18 +54,28 @@ class Dataset:
         self._log = EditLog(layout.edits)
 
     def __len__(self) -> int:
-        """A copy made while recording may lack its last episodes' files. Those do not count."""
-        count = self.totals().total_episodes
-        while count and self.missing_files(count - 1):
-            count -= 1
-        return count
+        return self.count_whole(self.totals().total_episodes)
 
     @property
     def card(self) -> DatasetCard:
         return edited(self.recorded_card, self._log.newest().get(None))
 
     def totals(self) -> Totals:
-        return _read(Totals, self.layout.info) if self.layout.info.exists() else Totals()
+        layout = self.layout
+        if not (layout.info.exists() or layout.episode_card(1).exists()):
+            return Totals()
+        try:
+            return _read(Totals, layout.info)
+        except DatasetError as error:
+            raise DatasetError(f"{error}. `evorl dataset publish` makes it again.") from None
+
+    def count_whole(self, count: int) -> int:
+        """A copy made while recording may lack its last episodes' files. Those do not count."""
+        while count and self.missing_files(count - 1):
+            if self._log.newest().get(count - 1, {}).get("discarded"):
+                break
+            count -= 1
+        return count
 
     def missing_files(self, episode: int) -> list[Path]:
         layout = self.layout
@@ -129,7 +139,7 @@ class Dataset:
             raise DatasetError(f"{self.layout.root} has no episode {index}; {have}.")
 
     def _plan(self, values: Mapping[int | None, Mapping[str, Any]]) -> list[Change]:
-        count, changes = len(self), []
+        count, changes = self.totals().total_episodes, []
         everything = self.episodes() if len(values) > EPISODES_PER_CHUNK else []
         with _collector_paused():
             for index, labels in values.items():
@@ -137,7 +147,7 @@ class Dataset:
                     changes.append(plan_change(self.card, labels))
                 else:
                     self.require_episode(index, count)
-                    card = everything[index] if everything else self.episode(index)
+                    card = everything[index] if index < len(everything) else self.episode(index)
                     changes.append(plan_change(card, labels))
         return [change for change in changes if change.new]
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from evorl.spec.record import Record, first_problem
 
 Values = dict[str, Any]
 Card = TypeVar("Card", DatasetCard, EpisodeCard)
+_catching_up = threading.Lock()
 
 
 class Change(Record):
@@ -85,7 +87,7 @@ class EditLog:
     def _catch_up(self) -> None:
         if not self._path.exists():
             return
-        with self._path.open("rb") as file:
+        with _catching_up, self._path.open("rb") as file:
             file.seek(self._bytes_read)
             for line in file:
                 if not line.endswith(b"\n"):

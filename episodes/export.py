@@ -124,9 +124,11 @@ class _Export:
         row = lerobot_meta.episode_row(
             self._card, number, first_index, end - start, card.instruction, stats
         )
+        outcome, has_the_ending = str(card.outcome or "unlabelled"), end == card.usable()[-1][1]
         return row | {
             "meta/episodes/file_index": 0,
-            "episode_success": str(card.outcome or "unlabelled"),
+            "episode_success": outcome if has_the_ending else "unlabelled",
+            "source_outcome": outcome,
             "source_episode": card.episode_index,
             "source_start_frame": start,
         }

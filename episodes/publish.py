@@ -55,9 +55,8 @@ def _publish(dataset: Dataset, file: BinaryIO) -> bool:
     entries = journal.entries()
     if not isinstance(provenance := next(entries, None), Provenance):
         return False
-    count = dataset.totals().total_episodes
-    if count and dataset.recorded(count - 1).take_id == provenance.take_id:
-        for _ in entries:  # published just before a crash
+    if _is_published(dataset, provenance):
+        for _ in entries:
             pass
         return journal.ending is not DAMAGED
     episode = NewEpisode(dataset, provenance)
@@ -72,6 +71,16 @@ def _publish(dataset: Dataset, file: BinaryIO) -> bool:
             checkpoint=checkpoint,
         )
     return journal.ending is not DAMAGED
+
+
+def _is_published(dataset: Dataset, take: Provenance) -> bool:
+    """A crash may leave its journal behind, and so does rsync without --delete."""
+    for card in map(dataset.recorded, reversed(range(len(dataset)))):
+        if card.take_id == take.take_id:
+            return True
+        if card.recorded_at and take.recorded_at and card.recorded_at < take.recorded_at:
+            break
+    return False
 
 
 class _Journal:

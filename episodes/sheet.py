@@ -6,10 +6,11 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
+from itertools import zip_longest
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
-from evorl.episodes.annotations import EpisodeCard, Subtask
+from evorl.episodes.annotations import DatasetLabels, EpisodeCard, EpisodeLabels, Subtask
 from evorl.episodes.dataset import Dataset
 from evorl.episodes.edits import Values, plan_change
 from evorl.episodes.spans import parse_span, show_spans
@@ -17,7 +18,8 @@ from evorl.spec.errors import DatasetError
 
 MAX_BYTES = 256 << 20
 MAX_TITLE_LINES = 50
-FACTS = ("kind", "frames", "takeovers", "checkpoint", "recorded_at")  # written, and not read back
+FACTS = ("kind", "frames", "takeovers", "checkpoint", "recorded_at")  # shown, and never changed
+CLEAR = "(clear)"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _YES, _NO = (
     {"true", "yes", "y", "x", "1", "wahr", "vrai"},
@@ -75,7 +77,16 @@ _SUBTASK_CELLS: dict[str, Callable[[str], Any]] = {
     "active_arm": str.lower,
     "attributes": words,
 }
-_CELLS = {"episode": _whole_number} | _EPISODE_CELLS | _SUBTASK_CELLS
+_DATASET_CELLS = dict.fromkeys(DatasetLabels.model_fields, str) | {"objects": words}
+_CHECKED_FACTS = {"kind": str.lower, "frames": lambda text: int(re.sub(r"\D", "", text) or 0)}
+_CELLS = (
+    {"episode": _whole_number} | _EPISODE_CELLS | _SUBTASK_CELLS | _DATASET_CELLS | _CHECKED_FACTS
+)
+
+
+class Sheet(NamedTuple):
+    labels: dict[int | None, Values]
+    left_as_they_were: int  # labels that have a value, and an empty cell
 
 
 def write_sheet(episodes: Iterable[EpisodeCard], file: IO[str]) -> None:
@@ -95,31 +106,52 @@ def write_sheet(episodes: Iterable[EpisodeCard], file: IO[str]) -> None:
         writer.writerow([card.episode_index, *map(_as_text, cells)])
 
 
-def read_sheet(path: Path, dataset: Dataset) -> dict[int | None, Values]:
+def read_sheet(path: Path, dataset: Dataset) -> Sheet:
     """An empty cell changes nothing. An episode's subtask rows replace all its subtasks."""
-    cards, rows = dataset.episodes(), _rows(path)
+    cards, card = dataset.episodes(), dataset.card
     labels: dict[int | None, Values] = defaultdict(dict)
     subtasks: dict[int, list[Values]] = defaultdict(list)
-    for line, cells in rows:
+    empty: set[tuple[int, str]] = set()
+    for line, cells in _rows(path):
         try:
-            values = {name: _parsed(name, text) for name, text in cells.items()}
-            if (episode := values.pop("episode", None)) is None:
+            values = {name: _parsed(name, text) for name, text in cells.items() if text}
+            if (episode := values.pop("episode", None)) is not None:
+                dataset.require_episode(episode, len(cards))
+                _take_facts(values, cards[episode])
+                empty |= {(episode, it) for it in _EPISODE_CELLS.keys() & cells.keys()}
+                subtask = {name: values.pop(name) for name in _SUBTASK_CELLS if name in values}
+            elif "episode" in cells and values.keys() - _DATASET_CELLS.keys():
                 raise DatasetError("its episode is empty.")
-            dataset.require_episode(episode, len(cards))
-            subtask = {name: values.pop(name) for name in _SUBTASK_CELLS if name in values}
             for name, value in values.items():
                 if labels[episode].setdefault(name, value) != value:
-                    raise DatasetError(f"an earlier row gives episode {episode} another {name}.")
-            if subtask:
+                    whom = "the dataset" if episode is None else f"episode {episode}"
+                    raise DatasetError(f"an earlier row gives {whom} another {name}.")
+            if episode is not None and subtask:
                 values["subtasks"] = [_subtask(subtask)]
                 if values["subtasks"][0] not in subtasks[episode]:
                     subtasks[episode] += values["subtasks"]
-            plan_change(cards[episode], values)
+            plan_change(card, values) if episode is None else plan_change(cards[episode], values)
         except DatasetError as error:
             raise DatasetError(f"{path}, line {line}: {error}") from None
     for episode, listed in subtasks.items():
         labels[episode]["subtasks"] = sorted(listed, key=lambda it: it["start_frame"])
-    return labels
+    empty -= {(episode, name) for episode, _ in empty for name in labels.get(episode, ())}
+    return Sheet(labels, sum(getattr(cards[it], name) != empty_label(name) for it, name in empty))
+
+
+def empty_label(name: str) -> Any:
+    """None for a label that must have a value, and is then refused."""
+    field = (EpisodeLabels.model_fields | DatasetLabels.model_fields).get(name)
+    return field.default if field and not field.is_required() else None
+
+
+def _take_facts(values: Values, card: EpisodeCard) -> None:
+    for name in _CHECKED_FACTS:
+        if values.pop(name, recorded := getattr(card, name)) != recorded:
+            raise DatasetError(
+                f"episode {card.episode_index} has {name} {recorded}, which no label can change. "
+                "Is this another dataset's sheet?"
+            )
 
 
 def _as_text(value: object) -> object:
@@ -129,6 +161,8 @@ def _as_text(value: object) -> object:
 
 
 def _parsed(name: str, text: str) -> Any:
+    if text.lower() == CLEAR and name != "episode":
+        return empty_label(name)
     if text.startswith("'") and text.lstrip("'").startswith(_FORMULA_STARTS):
         text = text[1:]
     try:
@@ -150,7 +184,7 @@ def _column(heading: str) -> str:
 
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row below the header: its line, and its cells that say something."""
+    """Each row below the header: its line, and its cells."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise DatasetError(f"{path} is over {MAX_BYTES >> 20} MiB.")
@@ -172,20 +206,21 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
                     "unquoted?"
                 )
             named = {
-                it: cell for it, cell in zip(names, cells, strict=False) if cell and it in _CELLS
+                it: cell for it, cell in zip_longest(names, cells, fillvalue="") if it in _CELLS
             }
-            if named and list(map(_column, cells))[: len(names)] != names:
+            if any(named.values()) and list(map(_column, cells))[: len(names)] != names:
                 yield place, named
     except csv.Error as error:
         raise DatasetError(f"{path}, line {skipped + reader.line_num}: {error}.") from None
 
 
 def _find_header(path: Path, lines: list[str]) -> tuple[int, str]:
-    """The first line that has `episode` and another heading, whatever separates them."""
+    """The first line with `episode` and another heading, or with two of a dataset's labels."""
     for number, line in enumerate(lines[:MAX_TITLE_LINES]):
         for separator in ",;\t|":
             names = [_column(cell.strip().strip('"')) for cell in line.split(separator)]
-            if "episode" in names and sum(map(bool, names)) > 1:
+            has_episodes = "episode" in names and sum(map(bool, names)) > 1
+            if has_episodes or len(_DATASET_CELLS.keys() & names) > 1:
                 return number, separator
     raise DatasetError(
         f"{path} has no header with `episode` and a label, such as: episode,outcome,quality"

@@ -1,7 +1,6 @@
 """Adding one episode to a dataset. Any step may be cut short, and the whole run again."""
 
 import fcntl
-import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,10 +14,10 @@ import pyarrow.parquet as pq
 from evorl.episodes import lerobot_meta
 from evorl.episodes.annotations import EpisodeCard, Provenance
 from evorl.episodes.columns import Columns, TableWriter, features
-from evorl.episodes.dataset import ChunkIndex, Dataset
-from evorl.episodes.layout import EPISODES_PER_CHUNK, video_key
+from evorl.episodes.dataset import Dataset
+from evorl.episodes.layout import video_key
 from evorl.episodes.spans import runs_of
-from evorl.episodes.statistics import Json, merge_statistics
+from evorl.episodes.totals import update_totals
 from evorl.spec.control import ControlSource, EpisodeKind
 from evorl.spec.files import install
 
@@ -34,6 +33,7 @@ def adding_to(dataset: Dataset) -> Iterator[None]:
         fcntl.flock(lock, fcntl.LOCK_EX)
         # A failed attempt may still hold its files open, and write to them when it is collected.
         shutil.rmtree(dataset.layout.staging, ignore_errors=True)
+        update_totals(dataset)
         yield
 
 
@@ -65,7 +65,7 @@ class NewEpisode:
         self.table.add(columns)
 
     def commit(self, **labels: Any) -> None:
-        """Nothing may point at a file that is not there yet, and info.json makes it all count."""
+        """Nothing may point at a file that is not there yet."""
         layout, index, frames = self._layout, self.index, self.table.frames
         self.table.close()
         stats = self.table.statistics | {
@@ -84,14 +84,7 @@ class NewEpisode:
             self._card, index, self._first_index, frames, card.instruction, stats
         )
         self._write_table(layout.episode_row(index), pa.Table.from_pylist([row]))
-        self._add_statistics(stats)
-        total_frames = self._first_index + frames
-        info = lerobot_meta.info(
-            self._card, features(self._card), index + 1, total_frames, len(self._tasks)
-        )
-        layout.write(layout.info, json.dumps(info, indent=2).encode())
-        if (index + 1) % EPISODES_PER_CHUNK == 0:
-            write_index(self._dataset, index + 1 - EPISODES_PER_CHUNK)
+        update_totals(self._dataset)
 
     def _note_control(self, sources: Any) -> None:
         for name, start, end in runs_of(sources):
@@ -128,28 +121,7 @@ class NewEpisode:
             idle_frames=self.table.frames if self._idle_frames is None else self._idle_frames,
         )
 
-    def _add_statistics(self, stats: Json) -> None:
-        if self.index:
-            old = json.loads(self._layout.stats.read_bytes())
-            if old["action"]["count"] != [self._first_index]:
-                return  # added just before a crash
-            stats = {name: merge_statistics(old[name], stats[name]) for name in stats}
-        self._layout.write(self._layout.stats, json.dumps(stats).encode())
-
     def _write_table(self, path: Path, table: pa.Table) -> None:
         staged = self._layout.staged(path)
         pq.write_table(table, staged)
         install(staged, path)
-
-
-def write_index(dataset: Dataset, first_episode: int) -> None:
-    episodes = range(first_episode, first_episode + EPISODES_PER_CHUNK)
-    index = ChunkIndex([dataset.recorded(episode) for episode in episodes])
-    dataset.layout.write(dataset.layout.index(first_episode), index.model_dump_json().encode())
-
-
-def mend_indexes(dataset: Dataset) -> None:
-    """Write those that a crash has left out, or a person has deleted."""
-    for first in range(0, len(dataset) - EPISODES_PER_CHUNK + 1, EPISODES_PER_CHUNK):
-        if not dataset.layout.index(first).exists():
-            write_index(dataset, first)

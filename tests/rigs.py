@@ -38,6 +38,5 @@ def new_run(rig, root, **changes) -> Run:
         dataset=root,
         scripted_operator=True,
         sockets=root,
-        wall_minus_monotonic_ns=0,
-        **settings | changes,
+        **settings | {"wall_minus_monotonic_ns": 0} | changes,
     )

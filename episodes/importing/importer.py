@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import av
 import numpy as np
+from numpy.typing import NDArray
 
 from evorl.episodes.annotations import DatasetCard, Feature, Provenance, Subtask
 from evorl.episodes.claim import claim_dataset
@@ -55,20 +55,22 @@ class Importer:
         source, answers = self.source, self._answers
         questions = self.vectors.open_questions()
         self.card = card = self._card()
-        silent_kinds = silent_outcomes = with_policy = 0
+        silent_kinds = silent_outcomes = with_policy = with_prompts = 0
         for episode in source.episodes:
             rows = source.rows(episode)
             control = stated_control(source, episode, rows)
             silent_kinds += control is None
             with_policy += bool(control and control.has_policy)
             silent_outcomes += stated_outcome(episode, rows) is None
-            self._instructions(episode, rows)
+            with_prompts += len(self._prompts(episode, rows)) > 1
+            self._times_s(rows)
             self._extra_columns(rows)
             if not questions:
                 self.vectors.convert(rows)
             self._take_ids.append(self._take_id(episode, rows))
             for key, camera in self.cameras.items():
-                footage, _ = source.clip(episode, key)
+                footage, start = source.clip(episode, key)
+                footage.require_frame(start)
                 if footage.size_px != card.image_sizes_px[camera]:
                     raise DatasetError(
                         f"{footage.path} is not the size of this camera's first video"
@@ -84,6 +86,11 @@ class Importer:
                 f"--outcome success|failure|unlabelled: how {silent_outcomes} of {count} "
                 "episodes ended "
                 "(unlabelled, if they are not whole attempts)"
+            )
+        if with_prompts and not answers.task:
+            questions.append(
+                f"--task TEXT: the whole instruction, as {with_prompts} of {count} episodes have "
+                "several prompts, which become subtasks"
             )
         if questions:
             raise DatasetError(
@@ -110,11 +117,13 @@ class Importer:
         with claim_dataset(root, self.card, "the source"):
             dataset = Dataset(root)
             publish_all(dataset)
-            present = {card.take_id for card in dataset.episodes()}
+            present = {card.take_id: card.episode_index for card in dataset.episodes()}
             with adding_to(dataset):
                 for episode, take_id in zip(self.source.episodes, self._take_ids, strict=True):
                     try:
-                        if take_id not in present:
+                        if take_id in present:
+                            self._require_same_answers(dataset, episode, present[take_id])
+                        else:
                             self._add(dataset, episode, take_id)
                     except (OSError, av.FFmpegError) as error:
                         raise DatasetError(
@@ -153,7 +162,7 @@ class Importer:
             ),
             image_sizes_px={camera: footage.size_px for camera, footage in clips.items()},
             video_formats={camera: footage.format for camera, footage in clips.items()},
-            task=self._instructions(first, rows)[0][0],
+            task=self._answers.task or self._prompts(first, rows)[0][0],
         )
         used = {*features(card), *labels.LABEL_COLUMNS, *vectors.action_columns}
         used |= {*vectors.state_columns} if vectors.keeps_whole_state else set()
@@ -188,20 +197,27 @@ class Importer:
                 )
         return columns
 
-    def _instructions(self, episode: SourceEpisode, rows: Rows) -> list[tuple[str, int, int]]:
+    def _prompts(self, episode: SourceEpisode, rows: Rows) -> list[tuple[str, int, int]]:
         """Each stretch of frames with one prompt."""
-        if self._answers.task:
-            return [(self._answers.task, 0, len(rows))]
+        if self._answers.task and "task_index" not in rows:
+            return []
         runs, tasks = runs_of(rows["task_index"]), self.source.tasks
         stretches = [(tasks.get(task, "").strip(), start, end) for task, start, end in runs]
-        for text, _, _ in stretches:
-            if not 0 < len(text) <= MAX_TASK_CHARACTERS:
-                raise DatasetError(
-                    f"{rows.path}: the task_index of episode {episode.index} leads to no prompt "
-                    "of 1 to "
-                    f"{MAX_TASK_CHARACTERS} characters. Give one with --task."
-                )
-        return stretches
+        usable = [it for it in stretches if 0 < len(it[0]) <= MAX_TASK_CHARACTERS]
+        if len(usable) < len(stretches) and not self._answers.task:
+            raise DatasetError(
+                f"{rows.path}: the task_index of episode {episode.index} leads to no prompt "
+                f"of 1 to {MAX_TASK_CHARACTERS} characters. Give one with --task."
+            )
+        return usable
+
+    def _times_s(self, rows: Rows) -> NDArray[np.float64]:
+        if "timestamp" not in rows:
+            return np.arange(len(rows)) / self.source.info.fps
+        times_s = rows["timestamp"]
+        if times_s.dtype.kind not in "fiu" or not np.isfinite(times_s).all():
+            raise DatasetError(f"{rows.path}: column timestamp has a value that is not a number")
+        return np.asarray(times_s, np.float64) - float(times_s[0])
 
     def _take_id(self, episode: SourceEpisode, rows: Rows) -> str:
         """By its content, so that a source is known again wherever it has been moved to."""
@@ -211,20 +227,38 @@ class Importer:
             digest.update(rows[name].tobytes())
         return f"import-{digest.hexdigest()[:16]}-{episode.index:06d}"
 
-    def _add(self, dataset: Dataset, episode: SourceEpisode, take_id: str) -> None:
-        source, answers = self.source, self._answers
-        rows, is_demonstration = source.rows(episode), answers.kind == "demonstration"
+    def _labels(self, episode: SourceEpisode, rows: Rows) -> tuple[Control, Outcome | None]:
+        """What the files say or, where they are silent, what the user has."""
+        answers, is_demonstration = self._answers, self._answers.kind == "demonstration"
         declared = Control(
             np.full(len(rows), HUMAN if is_demonstration else POLICY), not is_demonstration
         )
-        control = stated_control(source, episode, rows) or declared
         (outcome,) = stated_outcome(episode, rows) or (
             None if answers.outcome == "unlabelled" else Outcome(answers.outcome),
         )
-        prompts = self._instructions(episode, rows)
+        return stated_control(self.source, episode, rows) or declared, outcome
+
+    def _require_same_answers(self, dataset: Dataset, episode: SourceEpisode, index: int) -> None:
+        rows, card = self.source.rows(episode), dataset.recorded(index)
+        control, outcome = self._labels(episode, rows)
+        actions = dataset.columns(index, ["action"])["action"]
+        fits = {
+            "--kind": control.has_policy == card.has_policy,
+            "--outcome": outcome == card.outcome,
+            "unit or zero": np.allclose(actions, self.vectors.convert(rows)[1], atol=1e-3),
+        }
+        if changed := [name for name, is_same in fits.items() if not is_same]:
+            raise DatasetError(
+                f"{dataset.layout.root} has this source's episode {episode.index} with another "
+                f"{' and '.join(changed)}. Import into a new folder."
+            )
+
+    def _add(self, dataset: Dataset, episode: SourceEpisode, take_id: str) -> None:
+        source, answers, rows = self.source, self._answers, self.source.rows(episode)
+        (control, outcome), prompts = self._labels(episode, rows), self._prompts(episode, rows)
         provenance = Provenance(
             take_id=take_id,
-            instruction=prompts[0][0],
+            instruction=answers.task or prompts[0][0],
             has_policy=control.has_policy,
             imported_from=f"{self._name}, episode {episode.index}",
             round=answers.round,
@@ -249,17 +283,13 @@ class Importer:
 
     def _columns(self, rows: Rows, control: Control) -> Columns:
         state, action = self.vectors.convert(rows)
-        count, fps = len(rows), self.source.info.fps
-        times_s: Any = (
-            rows["timestamp"].astype(float) if "timestamp" in rows else np.arange(count) / fps
-        )
-        nothing, never = np.zeros(count), np.zeros(count, bool)
+        nothing, never = np.zeros(len(rows)), np.zeros(len(rows), bool)
         return self._extra_columns(rows) | {
             "action": action,
             "observation.state": state,
             "control_source": control.sources,
             "intervention": (control.sources == HUMAN) & control.has_policy,
-            "capture_time": times_s - times_s[0],
+            "capture_time": self._times_s(rows),
             **{f"image_age.{camera}": nothing for camera in self.cameras.values()},
             **{f"image_repeated.{camera}": never for camera in self.cameras.values()},
             **dict.fromkeys(("policy_target", "leader_target"), np.zeros_like(action)),

@@ -34,7 +34,12 @@ GRIPPER_UNITS = {
 }
 MARGIN = 30.0  # units past a design's range that an arm's own may reach
 GENERIC_REACH = {"deg": 730.0, "mm": 300.0, "percent": 130.0}
-LEAST_REACH = {"deg": 2 * np.pi + 0.2, "mm": 0.2}  # less than this all through is radians or metres
+# Less than this all through is another unit.
+LEAST_REACH = {
+    "deg": (2 * np.pi + 0.2, "radians", "--units"),
+    "mm": (1.5, "metres or a fraction", "--gripper-units"),
+    "percent": (2.0, "a fraction", "--gripper-units"),
+}
 
 
 class Vectors:
@@ -69,6 +74,18 @@ class Vectors:
         embodiment = EMBODIMENTS[self.robot]
         return "bi_" * (len(self.names) > len(embodiment.joints)) + embodiment.robot_type
 
+    @property
+    def _gripper_units(self) -> str | None:
+        """Beside a known arm's joints, each recorder that we know keeps them in one way."""
+        answers = self._answers
+        if answers.gripper_units or answers.units == RAW:
+            return answers.gripper_units or RAW
+        if self.layout == "so101":
+            return "percent"
+        if self.layout == "piperx" and answers.units == "radians":
+            return "metres"
+        return "mm" if self.robot == "piperx" else None
+
     def open_questions(self) -> list[str]:
         answers, questions = self._answers, []
         if answers.units is None:
@@ -83,6 +100,12 @@ class Vectors:
                 )
             questions.append(
                 "--calibration FILE, for each follower, left first: what −100..100 stands for"
+            )
+        if answers.units and not self._gripper_units:
+            questions.append(
+                "--gripper-units mm|metres|percent|fraction|raw: the grippers' unit"
+                if "gripper" in map(role_of, self.names)
+                else "--joint NAME=gripper if a joint is one, or else --gripper-units raw"
             )
         if self._is_offset and answers.zero is None:
             questions.append(
@@ -119,13 +142,13 @@ class Vectors:
                     f"{units[joint]}, "
                     f"which it cannot. Check {flag}."
                 )
-        for unit, flag in (("deg", "--units"), ("mm", "--gripper-units")):
+        for unit, (enough, other, flag) in LEAST_REACH.items():
             most = reach[np.equal(units, unit)].max(initial=0)
             scale = self._scale[np.equal(units, unit)].max(initial=0)
-            if scale == 1 and 0.01 < most < LEAST_REACH[unit]:
+            if scale == 1 and 0.01 < most < enough:
                 raise DatasetError(
                     f"In those units, nothing would ever pass {most:.2f} {unit}, "
-                    f"as if it were {'radians' if unit == 'deg' else 'metres'}. Check {flag}."
+                    f"as if it were {other}. Check {flag}."
                 )
 
     def _limits(self) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -197,11 +220,9 @@ class Vectors:
 
     def _settle_units(self) -> None:
         answers, angles = self._answers, self._answers.units or RAW
-        usual = {"radians": "metres", RAW: RAW}.get(angles, "mm")
-        grippers = answers.gripper_units or ("percent" if self.layout == "so101" else usual)
         by_role = {
             "angle": ANGLE_UNITS[angles],
-            "gripper": GRIPPER_UNITS[grippers],
+            "gripper": GRIPPER_UNITS[self._gripper_units or RAW],
             "other": (RAW, 1.0),
         }
         units, scales = zip(*(by_role[role_of(name)] for name in self.names), strict=True)
@@ -211,7 +232,8 @@ class Vectors:
         self._zero = np.zeros(len(self.names))
         if answers.zero not in (None, "absolute"):
             try:
-                self._zero = np.array(str(answers.zero).split(","), float).reshape(len(self.names))
+                zero = np.asarray_chkfinite(str(answers.zero).split(","), float)
+                self._zero = zero.reshape(len(self.names))
             except ValueError:
                 raise DatasetError(
                     f"--zero takes `absolute`, or {len(self.names)} numbers with commas between."

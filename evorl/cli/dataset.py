@@ -119,11 +119,9 @@ def export(
     if push:
         hub.require_hub(push)
     subset = subsets.selected(scores, dataset) if scores else getattr(subsets, only or "everything")
-    cards = dataset.episodes()
     if episode:
-        for number in (numbers := episode_numbers(episode)):
-            dataset.require_episode(number, len(cards))
-        cards = [cards[number] for number in numbers]
+        dataset.require_episode(max(numbers := episode_numbers(episode)), len(dataset))
+    cards = list(map(dataset.episode, numbers)) if episode else dataset.episodes()
     wanted = {
         "kind": one_of("--kind", kind, map(str, EpisodeKind)),
         "outcome": one_of("--outcome", outcome, [*map(str, Outcome), "unlabelled"]),
@@ -149,11 +147,12 @@ def export(
 
 @app.command()
 def publish(root: DatasetArgument) -> None:
-    """Encode the takes that a crash left saved but unpublished. `collect` does this too."""
+    """Encode the takes that a crash left unpublished, and mend the totals and the index."""
     from evorl.episodes.dataset import Dataset
     from evorl.episodes.publish import publish_all
     from evorl.episodes.summary import summarise
-    from evorl.episodes.writer import adding_to, mend_indexes
+    from evorl.episodes.totals import mend_indexes
+    from evorl.episodes.writer import adding_to
 
     dataset = Dataset(root)
     publish_all(dataset)

@@ -23,7 +23,7 @@ def import_dataset(
     ] = None,
     gripper_units: Annotated[
         str | None,
-        typer.Option(help="mm, metres, percent, fraction or raw. Default: goes with --units."),
+        typer.Option(help="mm, metres, percent, fraction or raw. A known arm has a default."),
     ] = None,
     robot: Annotated[
         str | None, typer.Option(help="piperx, so101 or other. Default: what the files say.")
@@ -64,8 +64,10 @@ def import_dataset(
     from evorl.spec.control import EpisodeKind, Outcome
     from evorl.spec.rig import robot_name
 
-    if task is not None and not 0 < len(task.strip()) <= MAX_TASK_CHARACTERS:
-        raise EvorlError(f"--task must be 1 to {MAX_TASK_CHARACTERS} characters.")
+    if task is not None and not (
+        0 < len(task.strip()) <= MAX_TASK_CHARACTERS and task.isprintable()
+    ):
+        raise EvorlError(f"--task must be 1 to {MAX_TASK_CHARACTERS} printable characters.")
     answers = Answers(
         units=one_of("--units", units, ANGLE_UNITS),
         gripper_units=one_of("--gripper-units", gripper_units, GRIPPER_UNITS),

@@ -66,7 +66,7 @@ def label(
     """Label the dataset, episodes or subtasks. Edits can be undone, and touch no frame or video."""
     from evorl.episodes.annotations import DatasetLabels, EpisodeLabels
     from evorl.episodes.dataset import Dataset
-    from evorl.episodes.sheet import counts, outcome_in, read_sheet, words
+    from evorl.episodes.sheet import CLEAR, counts, empty_label, outcome_in, read_sheet, words
     from evorl.episodes.spans import merged, parse_span
 
     typed: dict[str, tuple[Any, Callable[[Any], Any]]] = {
@@ -94,7 +94,7 @@ def label(
     if not episode and (added or exclude_correction or values.keys() - fields.keys()):
         raise EvorlError("Those are labels of an episode. Say which with --episode.")
     cleared = {
-        name: fields[name].default if name in fields and not fields[name].is_required() else None
+        name: empty_label(name)
         for name in (it.strip().lower().replace("-", "_") for it in clear or [])
     }
     is_typed = bool(values or added or exclude_correction or cleared)
@@ -135,9 +135,12 @@ def label(
     if undo:
         edit: Edit | None = dataset.undo()
     elif csv:
-        edit = dataset.label_many(read_sheet(csv.expanduser(), dataset))
+        sheet = read_sheet(csv.expanduser(), dataset)
+        edit = dataset.label_many(sheet.labels)
+        if kept := sheet.left_as_they_were:
+            print(f"Empty cells left {kept:,} labels as they were. To empty one, write {CLEAR}.")
     elif numbers:
-        dataset.require_episode(max(numbers), len(dataset))
+        dataset.require_episode(max(numbers), dataset.totals().total_episodes)
         edit = dataset.label_many(
             {number: labels_of(dataset.episode(number)) for number in numbers}
         )

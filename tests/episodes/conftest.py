@@ -4,6 +4,8 @@ import pytest
 from typer.testing import CliRunner
 
 from evorl.cli.app import app
+from tests.episodes import dialects
+from tests.episodes.dialects import SO101_NAMES, SO101_POSE
 
 
 @pytest.fixture
@@ -17,3 +19,20 @@ def cli():
         return result.stdout
 
     return run
+
+
+@pytest.fixture(scope="session")
+def by_lerobot(tmp_path_factory):
+    """As `lerobot-record` leaves a single SO-101's."""
+    return dialects.by_lerobot(
+        tmp_path_factory.mktemp("record") / "it",
+        "so101_follower",
+        SO101_NAMES,
+        SO101_POSE,
+        ["front", "wrist"],
+    )
+
+
+@pytest.fixture
+def eva(tmp_path):
+    return dialects.eva(tmp_path / "source")

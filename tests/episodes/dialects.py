@@ -10,6 +10,8 @@ from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
 from evorl.spec.embodiment import PIPERX, SO101, side_by_side
 
+DECLARED = "--kind demonstration --outcome success"
+RADIANS = f"import {{}} {{}} --units radians {DECLARED}"
 LENGTHS = 9, 14, 11
 PIPERX_NAMES = side_by_side({"left": PIPERX, "right": PIPERX}).names
 SO101_NAMES = side_by_side({"right": SO101}).names
@@ -139,3 +141,7 @@ def eva(root, state="observation.qpos", **options):
     return version_2(
         root, vectors, ["observation.images.cam_high"], robot_type="agile_x", **options
     )
+
+
+def rewrite(path, change):
+    pq.write_table(change(pq.read_table(path)), path)

@@ -9,7 +9,15 @@ from evorl.episodes.reader import FrameReader
 from evorl.episodes.summary import summarise
 from evorl.spec.control import Event
 from evorl.spec.errors import DatasetError
-from tests.episodes.takes import brightness, contents, corrected_take, record, stock_reader
+from tests.episodes.takes import (
+    brightness,
+    contents,
+    corrected_take,
+    feed,
+    record,
+    recorder_for,
+    stock_reader,
+)
 from tests.rigs import card_for, sim_rig
 
 
@@ -78,7 +86,7 @@ def test_a_changed_unit_is_named(tmp_path):
 
 
 def test_full_chunks_open_from_an_index_that_can_be_lost_and_made_again(cli, tmp_path, monkeypatch):
-    for module in ("layout", "dataset", "writer"):
+    for module in ("layout", "dataset", "totals"):
         monkeypatch.setattr(f"evorl.episodes.{module}.EPISODES_PER_CHUNK", 2)
     for number in range(5):
         dataset = record(corrected_take(), tmp_path, id=str(number))
@@ -116,3 +124,64 @@ def test_a_dataset_of_format_1_opens_whole_and_its_waiting_journal_is_published(
     assert frame.images["camera_top"].mean() == pytest.approx(brightness(31), abs=3)
     assert "No damage" in cli("check {}", tmp_path)
     assert len(stock_reader(tmp_path)) == 3 * 54
+
+
+def three_takes(root):
+    for number in range(3):
+        dataset = record(corrected_take(), root, id=str(number))
+    return dataset
+
+
+@pytest.mark.parametrize("name", ["info", "stats"])
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda path: path.write_text("")])
+def test_lost_totals_are_made_again_as_they_were(cli, tmp_path, name, spoil):
+    path = getattr(three_takes(tmp_path).layout, name)
+    before = contents(tmp_path)
+    spoil(path)
+    if name == "info":
+        with pytest.raises(DatasetError, match=r"info\.json .* publish` makes it again"):
+            record(corrected_take(), tmp_path, id="next")
+    cli("publish {}", tmp_path)
+    assert contents(tmp_path).items() >= {it for it in before.items() if it[1]}
+
+
+def test_a_copys_journal_is_neither_dropped_too_soon_nor_published_twice(cli, tmp_path):
+    bench = corrected_take()
+    feed(recorder_for(bench, tmp_path, id="early"), bench.ticks)
+    (journal,) = Dataset(tmp_path).layout.unpublished()
+    saved, table = journal.read_bytes(), three_takes(tmp_path).layout.data(3)
+    journal.write_bytes(saved)
+    table.rename(tmp_path / "on its way")
+    with pytest.raises(DatasetError, match=r"file-003\.parquet is missing"):
+        cli("publish {}", tmp_path)
+    assert journal.exists()
+    (tmp_path / "on its way").rename(table)
+    cli("publish {}", tmp_path)
+    assert (len(Dataset(tmp_path)), journal.exists()) == (4, False)
+
+
+def test_recording_goes_on_once_an_episode_with_a_lost_file_is_discarded(cli, tmp_path):
+    three_takes(tmp_path).layout.video("camera_top", 2).unlink()
+    with pytest.raises(DatasetError, match="discard episode 2"):
+        record(corrected_take(), tmp_path, id="next")
+    cli("label {} --episode 2 --discard", tmp_path)
+    dataset = record(corrected_take(), tmp_path, id="next")
+    assert [it.discarded for it in dataset.episodes()] == [False, False, True, False]
+
+
+def test_the_next_take_waits_for_no_encoding_and_reads_no_other_episode(tmp_path, monkeypatch):
+    """So it is as quick at episode 500 as at episode 1. Nor is the network needed."""
+    layout = three_takes(tmp_path).layout
+    for episode in range(3):
+        for path in (layout.episode_card, layout.episode_row, layout.data):
+            path(episode).write_text("not to be read")
+    monkeypatch.delattr("socket.socket")
+    bench = corrected_take()
+    recorder = recorder_for(bench, tmp_path, id="next")
+    bench.step(Event.START)
+    feed(recorder, bench.ticks)
+    assert (recorder.is_recording, len(layout.unpublished()), len(Dataset(tmp_path))) == (
+        True,
+        2,
+        3,
+    )

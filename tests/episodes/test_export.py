@@ -125,3 +125,10 @@ def test_it_pushes_only_when_asked_and_privately(cli, dataset, tmp_path, monkeyp
     assert api.create_repo.call_args.kwargs["private"] is True
     assert api.upload_folder.call_args.kwargs["folder_path"] == tmp_path / "c"
     assert api.create_tag.call_args.kwargs["tag"] == "v3.0"
+
+
+def test_a_part_that_stops_before_the_ending_is_no_success(cli, dataset, tmp_path):
+    cli("export {} {} --episode 3", dataset.layout.root, tmp_path / "out")
+    rows = pq.read_table(tmp_path / "out/meta/episodes/chunk-000/file-000.parquet")
+    assert rows["episode_success"].to_pylist() == ["unlabelled", "success"]
+    assert rows["source_outcome"].to_pylist() == ["success"] * 2

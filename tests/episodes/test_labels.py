@@ -276,3 +276,22 @@ def test_info_counts_by_kind_round_and_checkpoint_and_leaves_out_the_discarded(c
         "17%",
         "1.00",
     ]
+
+
+def test_a_sheet_labels_the_dataset_clears_on_request_and_changes_no_fact(cli, root, tmp_path):
+    def apply(text):
+        (tmp_path / "labels.csv").write_text(text)
+        return cli("label {} --csv {}", root, tmp_path / "labels.csv")
+
+    apply('Difficulty;Scene domain;Objects\nhard;bench;"screw, sleeve"')
+    apply("episode,precision,trim\n,1 mm,\n0,,2..9")
+    card = Dataset(root).card
+    assert (card.scene_domain, card.objects, card.precision) == (
+        "bench",
+        ("screw", "sleeve"),
+        "1 mm",
+    )
+    assert "Empty cells left 1 labels as they were" in apply("episode,trim,quality\n0,,3")
+    assert apply("episode,trim\n0,(Clear)") == "episode 0: trim [2, 9] → null\n"
+    with pytest.raises(DatasetError, match="line 2: episode 0 has kind intervention"):
+        apply("episode,kind\n0,autonomous")

@@ -1,11 +1,9 @@
-"""Each dialect that people bring, and each way in which its files go bad."""
+"""Each dialect that people bring."""
 
 import json
 import shutil
-from unittest.mock import create_autospec
 
 import av
-import huggingface_hub
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,12 +14,18 @@ from evorl.episodes.dataset import Dataset
 from evorl.episodes.importing.naming import camera_names
 from evorl.spec.errors import EvorlError
 from tests.episodes import dialects
-from tests.episodes.dialects import LENGTHS, PIPERX_NAMES, PIPERX_POSE, SO101_NAMES, SO101_POSE
+from tests.episodes.dialects import (
+    DECLARED,
+    LENGTHS,
+    PIPERX_NAMES,
+    PIPERX_POSE,
+    RADIANS,
+    SO101_NAMES,
+    SO101_POSE,
+    rewrite,
+)
 from tests.episodes.takes import contents, stock_reader
 from tests.rigs import REAL_VIDEOS
-
-DECLARED = "--kind demonstration --outcome success"
-RADIANS = f"import {{}} {{}} --units radians {DECLARED}"
 
 
 def assert_whole(root, pose):
@@ -55,27 +59,6 @@ def payloads(path):
         return [bytes(packet) for packet in container.demux(video=0) if packet.size]
 
 
-def rewrite(path, change):
-    pq.write_table(change(pq.read_table(path)), path)
-
-
-@pytest.fixture(scope="module")
-def recorded(tmp_path_factory):
-    """As `lerobot-record` leaves a single SO-101's."""
-    return dialects.by_lerobot(
-        tmp_path_factory.mktemp("record") / "it",
-        "so101_follower",
-        SO101_NAMES,
-        SO101_POSE,
-        ["front", "wrist"],
-    )
-
-
-@pytest.fixture
-def eva(tmp_path):
-    return dialects.eva(tmp_path / "source")
-
-
 @pytest.mark.skipif(not REAL_VIDEOS.is_dir(), reason="needs the agilex_dataset example")
 def test_a_real_recording_comes_out_in_degrees_and_millimetres_with_its_own_videos(cli, tmp_path):
     source = REAL_VIDEOS.parents[1]
@@ -105,11 +88,11 @@ def test_a_real_recording_comes_out_in_degrees_and_millimetres_with_its_own_vide
 
 
 def test_lerobots_packed_av1_is_split_without_encoding_and_the_source_is_untouched(
-    cli, recorded, tmp_path
+    cli, by_lerobot, tmp_path
 ):
-    before = contents(recorded)
+    before = contents(by_lerobot)
     assert "Imported 3 episodes." in cli(
-        f"import {{}} {{}} --units degrees {DECLARED}", recorded, tmp_path
+        f"import {{}} {{}} --units degrees {DECLARED}", by_lerobot, tmp_path
     )
     dataset = assert_whole(tmp_path, SO101_POSE)
     card = dataset.card
@@ -120,20 +103,22 @@ def test_lerobots_packed_av1_is_split_without_encoding_and_the_source_is_untouch
     )
     assert card.interface.joint_units["gripper.pos"] == "percent"
     assert [it.instruction for it in dataset.episodes()] == ["Task 0", "Task 1", "Task 0"]
-    (packed,) = recorded.glob("videos/*wrist/*/*.mp4")
+    (packed,) = by_lerobot.glob("videos/*wrist/*/*.mp4")
     assert [
         it for episode in range(3) for it in payloads(dataset.layout.video("wrist", episode))
     ] == payloads(packed)
-    assert contents(recorded) == before
+    assert contents(by_lerobot) == before
     assert "3 were there already" in cli(
-        f"import {{}} {{}} --units degrees {DECLARED}", recorded, tmp_path
+        f"import {{}} {{}} --units degrees {DECLARED}", by_lerobot, tmp_path
     )
     assert len(dataset) == 3
 
 
 @pytest.mark.parametrize("keyframes", ["at each episode", "only one"])
-def test_packed_video_with_b_frames_is_cut_at_the_right_frames(cli, recorded, tmp_path, keyframes):
-    source = shutil.copytree(recorded, tmp_path / "source")
+def test_packed_video_with_b_frames_is_cut_at_the_right_frames(
+    cli, by_lerobot, tmp_path, keyframes
+):
+    source = shutil.copytree(by_lerobot, tmp_path / "source")
     pictures = [
         dialects.picture(it, frame) for it, length in enumerate(LENGTHS) for frame in range(length)
     ]
@@ -289,7 +274,7 @@ def test_any_robot_keeps_its_cameras_and_its_other_channels(cli, tmp_path):
     with pytest.raises(EvorlError, match=r"Choose with --state from: state\.arms, state\.body"):
         cli(RADIANS, source, tmp_path / "new")
     said = cli(
-        RADIANS + " --state state.arms --state state.body --camera chest=belly",
+        RADIANS + " --gripper-units m --state state.arms --state state.body --camera chest=belly",
         source,
         tmp_path / "new",
     )
@@ -317,114 +302,3 @@ def test_spellings_of_one_set_of_cameras_come_to_the_same_names(names):
     found = camera_names([f"observation.images.{it}" for it in names], "piperx", {})
     assert list(found.values()) == ["camera_top", "camera_wrist_left", "camera_wrist_right"]
     assert list(camera_names(["top", "front"], "piperx", {}).values()) == ["top", "front"]
-
-
-TABLE, VIDEO = (
-    "data/chunk-000/episode_000002.parquet",
-    "videos/chunk-000/observation.images.cam_high/episode_000002.mp4",
-)
-POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
-
-
-def cut(share):
-    return lambda path: path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
-
-
-def replaced(old, new):
-    return lambda path: path.write_text(path.read_text().replace(old, new))
-
-
-@pytest.mark.parametrize(
-    ("name", "spoil", "cause"),
-    [
-        (VIDEO, cut(0.97), "is cut short"),
-        (VIDEO, cut(0.2), "is cut short"),
-        (VIDEO, lambda it: it.write_bytes(POINTER), "Git LFS pointer"),
-        (VIDEO, lambda it: it.unlink(), "No such file"),
-        (
-            VIDEO,
-            lambda it: dialects.write_video(it, [dialects.picture(0, 0)] * 10, 15),
-            "10 frames for the 11 rows",
-        ),
-        (
-            VIDEO,
-            lambda it: dialects.write_video(it, [dialects.picture(0, 0)] * 22, 30),
-            "does not run at",
-        ),
-        (TABLE, cut(0.9), "is cut short"),
-        (TABLE, lambda it: it.write_bytes(POINTER), "Git LFS pointer"),
-        (
-            TABLE,
-            lambda it: rewrite(it, lambda table: table.drop("action.qpos")),
-            "has no column action.qpos",
-        ),
-        (TABLE, lambda it: rewrite(it, lambda table: table[1:]), "has 10 rows of episode 2"),
-        (
-            TABLE,
-            lambda it: rewrite(
-                it, lambda table: table.set_column(0, "observation.qpos", [[[np.nan] * 14] * 11])
-            ),
-            "not a number at frame 0",
-        ),
-        ("meta/info.json", replaced('"data/', '"../data/'), "data_path leads outside the folder"),
-        (
-            "meta/info.json",
-            replaced('"videos/', '"/videos/'),
-            "video_path leads outside the folder",
-        ),
-        (
-            "meta/info.json",
-            replaced("observation.images.cam_high", "../../../x"),
-            "leads outside the folder",
-        ),
-        ("meta/info.json", replaced(":06d}.parquet", ".__class__}"), "is not a path pattern"),
-        ("meta/info.json", replaced('"fps": 15', '"fps": 29.97'), "fps"),
-        ("meta/info.json", replaced('"total_episodes": 3', '"total_episodes": 4'), "promises 4"),
-        ("meta/info.json", cut(0.5), "not a whole JSON file"),
-        ("meta/episodes.jsonl", cut(0.9), "line 3"),
-    ],
-)
-def test_a_bad_file_is_named_with_its_cause_and_nothing_is_written(
-    cli, eva, tmp_path, name, spoil, cause
-):
-    spoil(eva / name)
-    with pytest.raises(EvorlError, match=cause) as error:
-        cli(RADIANS, eva, tmp_path / "new")
-    assert str(eva / name) in str(error.value)
-    assert not (tmp_path / "new").exists()
-
-
-@pytest.mark.parametrize(
-    ("flags", "cause"),
-    [
-        (f"--units degrees {DECLARED}", "as if it were radians"),
-        (f"--units radians --gripper-units mm {DECLARED}", "as if it were metres"),
-        (f"--units radians --robot so101 {DECLARED}", "not the joints of one or two SO-101 arms"),
-        ("--units radians --kind intervention --outcome success", "needs a column that says"),
-        (f"--units radians --camera top=x {DECLARED}", "no camera top. There are cam_high"),
-    ],
-)
-def test_an_answer_that_the_files_contradict_is_refused(cli, eva, tmp_path, flags, cause):
-    with pytest.raises(EvorlError, match=cause):
-        cli(f"import {{}} {{}} {flags}", eva, tmp_path / "new")
-    assert not (tmp_path / "new").exists()
-
-
-def test_degrees_taken_for_radians_and_a_place_inside_the_source_are_refused(
-    cli, recorded, tmp_path
-):
-    with pytest.raises(EvorlError, match=r"shoulder_pan\.pos would run from 573"):
-        cli(RADIANS, recorded, tmp_path / "new")
-    with pytest.raises(EvorlError, match="inside the source"):
-        cli(f"import {{}} {{}} --units degrees {DECLARED}", recorded, recorded / "new")
-
-
-def test_a_hub_id_is_fetched_and_a_mistyped_folder_is_not(cli, eva, tmp_path, monkeypatch):
-    download = create_autospec(huggingface_hub.snapshot_download, return_value=str(tmp_path))
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(EvorlError, match="There is no folder source/typo"):
-        cli(RADIANS, "source/typo", "new")
-    cli(RADIANS + " --subfolder source", "lab/tasks", "new")
-    download.assert_called_once_with("lab/tasks", repo_type="dataset", allow_patterns=["source/*"])
-    assert Dataset("new").episode(2).imported_from == "lab/tasks/source, episode 2"
