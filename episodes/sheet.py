@@ -87,6 +87,7 @@ _CELLS = (
 class Sheet(NamedTuple):
     labels: dict[int | None, Values]
     left_as_they_were: int  # labels that have a value, and an empty cell
+    other_columns: list[str]
 
 
 def write_sheet(episodes: Iterable[EpisodeCard], file: IO[str]) -> None:
@@ -112,9 +113,11 @@ def read_sheet(path: Path, dataset: Dataset) -> Sheet:
     labels: dict[int | None, Values] = defaultdict(dict)
     subtasks: dict[int, list[Values]] = defaultdict(list)
     empty: set[tuple[int, str]] = set()
+    unknown: set[str] = set()
     for line, cells in _rows(path):
+        unknown |= cells.keys() - {*_CELLS, *FACTS}
         try:
-            values = {name: _parsed(name, text) for name, text in cells.items() if text}
+            values = {it: _parsed(it, text) for it, text in cells.items() if text and it in _CELLS}
             if (episode := values.pop("episode", None)) is not None:
                 dataset.require_episode(episode, len(cards))
                 _take_facts(values, cards[episode])
@@ -136,7 +139,8 @@ def read_sheet(path: Path, dataset: Dataset) -> Sheet:
     for episode, listed in subtasks.items():
         labels[episode]["subtasks"] = sorted(listed, key=lambda it: it["start_frame"])
     empty -= {(episode, name) for episode, _ in empty for name in labels.get(episode, ())}
-    return Sheet(labels, sum(getattr(cards[it], name) != empty_label(name) for it, name in empty))
+    kept = sum(getattr(cards[it], name) != empty_label(name) for it, name in empty)
+    return Sheet(labels, kept, sorted(unknown))
 
 
 def empty_label(name: str) -> Any:
@@ -205,9 +209,7 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
                     f"{path}, line {place}: a cell has no heading. Is a {separator!r} in a text "
                     "unquoted?"
                 )
-            named = {
-                it: cell for it, cell in zip_longest(names, cells, fillvalue="") if it in _CELLS
-            }
+            named = {it: cell for it, cell in zip_longest(names, cells, fillvalue="") if it}
             if any(named.values()) and list(map(_column, cells))[: len(names)] != names:
                 yield place, named
     except csv.Error as error:
@@ -232,8 +234,7 @@ def _checked_header(place: str, headings: list[str]) -> list[str]:
     for name in filter(None, names):
         if names.count(name) > 1:
             raise DatasetError(f"{place}: there are two columns {name}.")
-        if name not in _CELLS and name not in FACTS:
-            close = get_close_matches(name, _CELLS, n=1)
-            hint = f"Did you mean {close[0]}?" if close else f"The labels are {', '.join(_CELLS)}."
-            raise DatasetError(f"{place}: there is no label {name}. {hint}")
+        close = get_close_matches(name, [*_CELLS, *FACTS], n=1, cutoff=0.75)
+        if close and close != [name]:
+            raise DatasetError(f"{place}: there is no label {name}. Did you mean {close[0]}?")
     return names

@@ -1,6 +1,8 @@
 """The `evorl` command."""
 
 import sys
+from io import TextIOWrapper
+from typing import cast
 
 import typer
 
@@ -27,6 +29,7 @@ app.add_typer(dataset.app, name="dataset")
 
 
 def main() -> None:
+    cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
     try:
         app(prog_name="evorl")
     except EvorlError as error:

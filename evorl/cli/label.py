@@ -137,6 +137,8 @@ def label(
     elif csv:
         sheet = read_sheet(csv.expanduser(), dataset)
         edit = dataset.label_many(sheet.labels)
+        if sheet.other_columns:
+            print(f"Ignored these columns, which are no labels: {', '.join(sheet.other_columns)}.")
         if kept := sheet.left_as_they_were:
             print(f"Empty cells left {kept:,} labels as they were. To empty one, write {CLEAR}.")
     elif numbers:

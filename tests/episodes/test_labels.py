@@ -293,5 +293,6 @@ def test_a_sheet_labels_the_dataset_clears_on_request_and_changes_no_fact(cli, r
     )
     assert "Empty cells left 1 labels as they were" in apply("episode,trim,quality\n0,,3")
     assert apply("episode,trim\n0,(Clear)") == "episode 0: trim [2, 9] → null\n"
+    assert "no labels: remarks" in apply("episode,Remarks,quality\n0,mine,3")
     with pytest.raises(DatasetError, match="line 2: episode 0 has kind intervention"):
         apply("episode,kind\n0,autonomous")
