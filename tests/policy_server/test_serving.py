@@ -63,17 +63,18 @@ def spy_on(link):
 def test_a_frame_gives_the_same_actions_in_training_code_and_through_the_server(
     link, shipped, demonstrations, tmp_path, monkeypatch
 ):
-    checkpoint, data = load_checkpoint(shipped), Demonstrations([demonstrations], RIG)
-    images = data.empty_images(checkpoint.card.model.vision.image_px, tmp_path)
-    list(data.decode_into(images))
+    checkpoint = load_checkpoint(shipped)
+    data = Demonstrations([demonstrations], RIG, checkpoint.card.model.vision.image_px)
+    list(data.reader.cache_images(tmp_path, data.starts))
+    images, states = data.reader.images(np.array([20])), data.reader.states(np.array([20]))
     frames = {camera: list(demonstrations.images(0, camera))[20] for camera in RIG.cameras}
     monkeypatch.setattr("evorl.policy_server.client.decode_jpeg", lambda frame: frame)
-    sent, first = spy_on(link), request(state=data.states[20]).model_copy(update={"prefix": []})
+    sent, first = spy_on(link), request(state=states[0]).model_copy(update={"prefix": []})
     served = PolicyClient(link, RIG, TASK, PATIENT_S)(first, frames).actions
 
-    states, transforms = data.states[[20]], checkpoint.transforms
+    states, transforms = states.astype(float), checkpoint.transforms
     noise = torch.randn(1, 50, 16, generator=torch.Generator().manual_seed(sent[-1].seed))
-    chunk = sample(checkpoint.model, transforms.observation(images[[20]], [TASK], states), noise)
+    chunk = sample(checkpoint.model, transforms.observation(images, [TASK], states), noise)
     assert np.abs(transforms.decode_actions(chunk, states)[0] - served).max() < 1e-3
 
 
