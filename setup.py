@@ -34,7 +34,7 @@ setup(
     ],
     extras_require={
         "hub": ["huggingface-hub>=0.30"],
-        "learn": ["safetensors>=0.4", "tokenizers>=0.20", "torch>=2.7"],
+        "learn": ["safetensors>=0.6", "tokenizers>=0.20", "torch>=2.7", "transformers>=4.50"],
         "realsense": ["pyrealsense2>=2.55"],
         "sim": ["mujoco>=3.3"],
         "ros": [
@@ -44,7 +44,7 @@ setup(
             "ros-std-msgs",
             "ros-std-srvs",
         ],
-        "lerobot": ["lerobot[dataset,feetech,pi]>=0.7,<0.8"],
+        "lerobot": ["lerobot[dataset,diffusion,feetech,pi,smolvla]>=0.7,<0.8"],
         "dev": [
             "hypothesis",
             "import-linter",

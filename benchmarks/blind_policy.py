@@ -10,6 +10,7 @@ import numpy as np
 
 from evorl.episodes.dataset import Dataset
 from evorl.policy.config import PRESETS
+from evorl.spec.views import View
 from evorl.training import sft
 from evorl.training.demonstrations import Demonstrations
 from evorl.training.initial import new_checkpoint
@@ -22,7 +23,7 @@ def main() -> None:
     arguments = parser.parse_args()
     dataset = Dataset(arguments.dataset)
     interface, size_px = dataset.card.interface, PRESETS["small"].vision.image_px
-    data = Demonstrations([dataset], interface, size_px)
+    data = Demonstrations([dataset], interface, View.square(size_px))
     checkpoint = new_checkpoint(PRESETS["small"], data, seed=0)
     shape = len(interface.cameras), size_px, size_px, 3
     data.reader.images = lambda frames: np.zeros((len(frames), *shape), np.uint8)

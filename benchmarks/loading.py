@@ -17,6 +17,7 @@ from benchmarks.footage import CAMERAS, FPS, Studio, jpegs_of, parser_with_video
 from evorl.episodes.dataset import Dataset
 from evorl.episodes.publish import publish_all
 from evorl.episodes.reader import FrameReader
+from evorl.spec.views import View
 
 STEPS, SIZE_PX, BATCH, TIMED_CPU_S = 50, 224, 32, 8
 
@@ -33,7 +34,7 @@ def report(name: str, load, frames: int) -> None:
 
 
 def compare(root: Path, cache: Path) -> None:
-    reader = FrameReader([Dataset(root)], size_px=SIZE_PX)
+    reader = FrameReader([Dataset(root)], view=View.square(SIZE_PX))
     everything = reader.select()
     ahead = {"action": [step / FPS for step in range(STEPS)]}
     for backend in ("torchcodec", "pyav"):

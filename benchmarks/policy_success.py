@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
+from evorl.cli.checkpoint import checkpoint_source
 from evorl.cli.collect import DEMO_CHECKPOINT, DEMO_RIG, DEMO_TASK
-from evorl.cli.serve import find_checkpoint
 from evorl.episodes.annotations import EpisodeCard
 from evorl.policy_server.client import Link, PolicyClient
 from evorl.policy_server.server import PolicyServer
@@ -40,8 +40,8 @@ def run_trials(endpoint: str, condition: str, trials: int, seed: int) -> list[Ep
     with tempfile.TemporaryDirectory() as folder, closing(Link(endpoint)) as link:
         client = PolicyClient(link, rig.interface, DEMO_TASK, timeout_s=60)
 
-        def blind(request, jpegs):
-            return client(request, dict.fromkeys(jpegs, BLANK))
+        def blind(request, _jpeg_at):
+            return client(request, lambda *_: BLANK)
 
         collection = Collection(
             rig, Path(folder), DEMO_TASK, endpoint, episodes=trials, seed=seed, lockstep=True
@@ -74,7 +74,7 @@ def main() -> None:
     import torch._dynamo
 
     torch.set_num_threads(1)
-    server = PolicyServer("tcp://127.0.0.1:*", find_checkpoint(arguments.checkpoint))
+    server = PolicyServer("tcp://127.0.0.1:*", checkpoint_source(arguments.checkpoint))
     stop = threading.Event()
     threading.Thread(target=server.serve, args=[stop.is_set]).start()
     try:

@@ -23,8 +23,8 @@ import psutil
 import rclpy
 import yaml
 
+from evorl.cli.checkpoint import checkpoint_source
 from evorl.cli.collect import DEMO_CHECKPOINT, DEMO_RIG, DEMO_TASK
-from evorl.cli.serve import find_checkpoint
 from evorl.drivers.pedal import EV_KEY, INPUT_EVENT
 from evorl.episodes.dataset import Dataset
 from evorl.robot_runtime.flight_log import read_flight_log
@@ -39,16 +39,17 @@ from evorl.spec.rig_file import load_rig
 def serve_slowly(endpoint: str, delay_s: float) -> None:
     import torch
 
-    from evorl.policy.inference import Policy
+    from evorl.policy.loading import load_policy
     from evorl.policy_server.server import PolicyServer
 
-    class SlowPolicy(Policy):
-        def infer(self, *request):
-            time.sleep(delay_s)
-            return super().infer(*request)
+    def load_slow(source):
+        policy = load_policy(source)
+        infer = policy.infer
+        policy.infer = lambda query: time.sleep(delay_s) or infer(query)
+        return policy
 
     torch.set_num_threads(1)
-    PolicyServer(endpoint, find_checkpoint(DEMO_CHECKPOINT), SlowPolicy).serve(lambda: False)
+    PolicyServer(endpoint, checkpoint_source(DEMO_CHECKPOINT), load_slow).serve(lambda: False)
 
 
 def write_rig(folder: Path, videos: list[Path] | None) -> Path:

@@ -33,6 +33,7 @@ from evorl.episodes.dataset import Dataset
 from evorl.episodes.publish import publish_all
 from evorl.episodes.reader import FrameReader
 from evorl.episodes.totals import mend_indexes
+from evorl.spec.views import View
 
 FRAMES, RECORDED = 36 * FPS, 4
 SOURCES = ["hold", "policy", "human", "hold", "policy", "human", "hold", "policy"]
@@ -82,7 +83,7 @@ def command(*words) -> str:
 
 def open_reader(root: Path) -> str:
     start_s = time.monotonic()
-    reader = FrameReader([Dataset(root)], size_px=224)
+    reader = FrameReader([Dataset(root)], view=View.square(224))
     opened_s = time.monotonic()
     reader.images(reader.select(subsets.corrections).draw(np.random.default_rng(0), 32))
     return (

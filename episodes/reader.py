@@ -18,8 +18,8 @@ from evorl.episodes.video import VideoReader
 from evorl.spec.arrays import Image
 from evorl.spec.control import ControlSource
 from evorl.spec.errors import DatasetError
-from evorl.spec.images import fit_square
 from evorl.spec.interface import Interface
+from evorl.spec.views import View
 
 Indices = NDArray[np.int64]
 Floats = NDArray[np.float32]
@@ -93,7 +93,7 @@ class FrameReader:
     """Frames are numbered through every episode of each dataset in turn, so labels move none.
 
     Vectors and cameras come in `interface`'s order, which defaults to the first dataset's.
-    With `size_px`, images are fitted to that square. Use one reader in each thread.
+    With a `view`, images are fitted to it. Use one reader in each thread.
     """
 
     def __init__(
@@ -101,10 +101,10 @@ class FrameReader:
         datasets: Sequence[Dataset],
         interface: Interface | None = None,
         *,
-        size_px: int | None = None,
+        view: View | None = None,
     ) -> None:
         self.interface = interface or datasets[0].card.interface
-        self._size_px = size_px
+        self._view = view
         self._cache: FrameCache | None = None
         self.episodes: list[tuple[Dataset, EpisodeCard]] = []
         for dataset in datasets:
@@ -173,9 +173,9 @@ class FrameReader:
 
     def cache_images(self, folder: Path, selection: Selection) -> Iterator[None]:
         """Decode the selection's episodes into the folder, once. Yields for each, as it is done."""
-        if self._size_px is None:
-            raise ValueError("a frame cache needs the reader's size_px")
-        self._cache = cache = FrameCache(folder, self.interface.cameras, self._size_px)
+        if self._view is None:
+            raise ValueError("a frame cache needs the reader's view")
+        self._cache = cache = FrameCache(folder, self.interface.cameras, self._view)
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             yield from pool.map(
                 lambda it: cache.fill(*self.episodes[it]), self.episodes_in(selection)
@@ -207,6 +207,6 @@ class FrameReader:
                 )
 
             image = self._videos.get((episode, camera), open_video).image(frame)
-            return fit_square(image, self._size_px) if self._size_px else image
+            return self._view.of(image) if self._view else image
 
         return [view(camera) for camera in self.interface.cameras]

@@ -1,24 +1,29 @@
 """A checkpoint: a folder with a model's weights, its tokenizer and a card that describes it."""
 
 import hashlib
-import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from pydantic import ValidationError
+from pydantic import NonNegativeInt, ValidationError
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from tokenizers import Tokenizer
 
 from evorl.policy.config import ModelConfig
 from evorl.policy.model import Pi05
 from evorl.policy.transforms import Normalisation, Transforms
+from evorl.policy.weights import CPU, WeightFiles
 from evorl.spec.errors import PolicyError
+from evorl.spec.files import sync
 from evorl.spec.interface import Interface
 from evorl.spec.record import Record, first_problem
+from evorl.spec.source import CheckpointSource
+from evorl.spec.views import Fit, View
 
 CARD, TOKENIZER, WEIGHTS = "checkpoint.json", "tokenizer.json", "model.safetensors"
 
@@ -28,9 +33,15 @@ class CheckpointCard(Record):
     model: ModelConfig
     interface: Interface
     normalisation: Normalisation
+    image_fit: Fit = "area"
+    trained_delay_steps: NonNegativeInt = 0  # the longest RTC delay that it was trained with
     tasks: list[str]
     parent: str | None = None
     training: dict[str, Any] = {}  # the data and the settings, for people to read
+
+    @property
+    def view(self) -> View:
+        return View.square(self.model.vision.image_px, self.image_fit)
 
 
 @dataclass(frozen=True)
@@ -44,19 +55,36 @@ class Checkpoint:
         return Transforms(self.card.model, self.card.normalisation, self.tokenizer)
 
     def save(self, folder: Path) -> None:
-        """The folder appears whole or not at all."""
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".saving-") as scratch:
-            staged = Path(scratch) / "checkpoint"
-            staged.mkdir()
+        with new_folder(folder) as staged:
             (staged / CARD).write_text(self.card.model_dump_json(indent=2) + "\n", encoding="utf-8")
             self.tokenizer.save(str(staged / TOKENIZER))
-            save_file(self.model.state_dict(), staged / WEIGHTS)
-            shutil.copymode(staged / CARD, staged / WEIGHTS)  # safetensors makes it private
+            save_tensors(self.model.state_dict(), staged / WEIGHTS)
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Gives a place to fill. The folder appears whole or not at all."""
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".saving-") as scratch:
+            (staged := Path(scratch) / "checkpoint").mkdir()
+            yield staged
+            for path in (*staged.rglob("*"), staged):
+                sync(path)
             staged.rename(folder)
+            sync(folder.parent)
+    except (OSError, SafetensorError) as error:
+        raise PolicyError(f"Cannot write {folder}: {error}") from error
 
 
-def load_checkpoint(folder: Path) -> Checkpoint:
-    """Any missing, unexpected, misshapen or non-finite weight is fatal."""
+def save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
+    save_file(tensors, path)
+    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes it private
+
+
+def load_checkpoint(
+    folder: Path, device: torch.device = CPU, products: torch.dtype = torch.float32
+) -> Checkpoint:
     if not folder.is_dir():
         raise PolicyError(f"There is no checkpoint folder {folder}.")
     for name in (CARD, TOKENIZER, WEIGHTS):
@@ -70,24 +98,22 @@ def load_checkpoint(folder: Path) -> Checkpoint:
         tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
     except Exception as error:  # the library raises nothing narrower
         raise PolicyError(f"{folder / TOKENIZER} cannot be read: {error}") from error
-    with torch.device("meta"):
-        model = Pi05(card.model)
-    try:
-        weights = load_file(folder / WEIGHTS)
-        model.load_state_dict(weights, assign=True)
-    except (SafetensorError, RuntimeError, OSError) as error:
-        raise PolicyError(f"{folder / WEIGHTS} does not fit its model: {error}") from error
-    for name, weight in weights.items():
-        if not weight.isfinite().all():
-            raise PolicyError(f"{folder / WEIGHTS} has values in {name} that are not numbers.")
+    model = WeightFiles([folder / WEIGHTS]).model(card.model, device, products)
     return Checkpoint(card, model, tokenizer)
 
 
-def checkpoint_id(folder: Path) -> str:
-    """The folder's name and a hash of its content, so that one id means one behaviour."""
-    digest = hashlib.sha256()
-    for name in (CARD, TOKENIZER, WEIGHTS):
-        with (folder / name).open("rb") as file:
+def checkpoint_id(folder: Path, name: str = "", source: CheckpointSource | None = None) -> str:
+    """A name and a hash of the content, so that one id means one behaviour.
+
+    LeRobot's checkpoints also depend on what their `source` says of them.
+    """
+    digest, paths = hashlib.sha256(), [folder / it for it in (CARD, TOKENIZER, WEIGHTS)]
+    if source:
+        digest.update(source.model_dump_json(exclude={"location"}).encode())
+        patterns = "*.json", "*.safetensors", "tokenizer/*.json"
+        paths = sorted(path for pattern in patterns for path in folder.glob(pattern))
+    for path in paths:
+        with path.open("rb") as file:
             while block := file.read(1 << 24):
                 digest.update(block)
-    return f"{folder.resolve().name}-{digest.hexdigest()[:8]}"
+    return f"{name or folder.resolve().name}-{digest.hexdigest()[:8]}"

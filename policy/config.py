@@ -1,40 +1,54 @@
-"""The sizes of a π0.5 model. One architecture serves every preset."""
+"""The sizes of a π0.5 model. One architecture serves every preset.
 
-from pydantic import PositiveInt
+They are plain dataclasses, so that the model runs where only torch is installed.
+"""
 
-from evorl.spec.record import Record
+from dataclasses import dataclass
+from typing import ClassVar
 
 
-class VisionConfig(Record):
-    image_px: PositiveInt
-    patch_px: PositiveInt
-    width: PositiveInt
+class _Sizes:
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+
+    def __post_init__(self) -> None:
+        for name, size in vars(self).items():
+            if isinstance(size, int) and size < (name != "depth"):
+                raise ValueError(f"{name} cannot be {size}")
+
+
+@dataclass(frozen=True)
+class VisionConfig(_Sizes):
+    image_px: int
+    patch_px: int
+    width: int
     depth: int
-    heads: PositiveInt
-    mlp_width: PositiveInt
+    heads: int
+    mlp_width: int
     # Channels of stride-2 convolutions ahead of the patches. SigLIP has none, but a model
     # trained from nothing on a few minutes of data learns far faster with them.
-    stem_channels: list[PositiveInt] = []
+    stem_channels: tuple[int, ...] = ()
 
 
-class StreamConfig(Record):
-    width: PositiveInt
-    mlp_width: PositiveInt
+@dataclass(frozen=True)
+class StreamConfig(_Sizes):
+    width: int
+    mlp_width: int
 
 
-class ModelConfig(Record):
+@dataclass(frozen=True)
+class ModelConfig(_Sizes):
     vision: VisionConfig
     prefix: StreamConfig
     expert: StreamConfig
     # The expert attends to the prefix layer by layer, so they share these.
-    depth: PositiveInt
-    heads: PositiveInt
-    head_width: PositiveInt
-    vocabulary: PositiveInt
-    action_width: PositiveInt = 32
-    chunk_steps: PositiveInt = 50
-    flow_steps: PositiveInt = 10
-    max_prompt_tokens: PositiveInt = 200
+    depth: int
+    heads: int
+    head_width: int
+    vocabulary: int
+    action_width: int = 32
+    chunk_steps: int = 50
+    flow_steps: int = 10
+    max_prompt_tokens: int = 200
 
 
 PRESETS = {
@@ -57,7 +71,7 @@ PRESETS = {
             depth=0,
             heads=2,
             mlp_width=128,
-            stem_channels=[16, 32, 48],
+            stem_channels=(16, 32, 48),
         ),
         prefix=StreamConfig(width=64, mlp_width=128),
         expert=StreamConfig(width=64, mlp_width=128),

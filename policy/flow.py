@@ -1,26 +1,16 @@
 """Flow matching: the training loss, and sampling with real-time chunking (arXiv 2506.07339)."""
 
 from collections.abc import Callable
-from math import e
-from typing import Literal, NamedTuple
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from evorl.policy.model import Observation, Pi05
+from evorl.policy.operations import PLAIN, Operations
+from evorl.policy.rtc import Guide
 
-RtcMode = Literal["exact", "identity", "none"]
-Velocity = Callable[[Tensor, float], Tensor]
-
-MAX_GUIDANCE = 5.0
-
-
-class Guide(NamedTuple):
-    """What the new chunk should agree with, and how much, by step and joint."""
-
-    actions: Tensor
-    weights: Tensor
-    exact: bool  # whether to carry the error back through the model's Jacobian
+Velocity = Callable[[Tensor], Tensor]
 
 
 def draw_flow_times(count: int, generator: torch.Generator) -> Tensor:
@@ -38,42 +28,54 @@ def flow_loss(
 ) -> Tensor:
     """The mean squared error of the velocity, over the steps that `valid` marks."""
     noisy = torch.lerp(actions, noise, time[:, None, None])
-    errors = model.velocity(model.encode(observation), noisy, time) - (noise - actions)
-    return errors.square().mean(-1)[valid].mean()
-
-
-def overlap_weights(chunk_steps: int, delay_steps: int, overlap_steps: int) -> Tensor:
-    """1 for steps that play during inference, fading to 0 where the old chunk runs out."""
-    steps = torch.arange(chunk_steps)
-    closeness = ((overlap_steps - steps) / (overlap_steps - delay_steps + 1)).clamp(0, 1)
-    return closeness * closeness.expm1() / (e - 1)
+    velocity = model.velocity(model.encode(observation), noisy, model.modulations(time[:, None]))
+    return (velocity - (noise - actions)).square().mean(-1)[valid].mean()
 
 
 def guided(velocity: Velocity, noisy: Tensor, time: float, guide: Guide) -> Tensor:
-    with torch.set_grad_enabled(guide.exact):
-        noisy = noisy.detach().requires_grad_(guide.exact)
-        plain = velocity(noisy, time)
-        denoised = noisy - time * plain
+    is_exact = guide.mode == "exact"
+    with torch.set_grad_enabled(is_exact):
+        noisy = noisy.detach().requires_grad_(is_exact)
+        plain = velocity(noisy)
+        denoised = torch.add(noisy, plain, alpha=-time)
     pull = guide.weights * (guide.actions - denoised.detach())
-    if guide.exact:
+    if is_exact:
         (pull,) = torch.autograd.grad(denoised, noisy, pull)
     signal = 1 - time
-    gain = min(MAX_GUIDANCE, (signal**2 + time**2) / (signal * time)) if signal else MAX_GUIDANCE
-    return plain.detach() - gain * pull
+    gain = (signal**2 + time**2) / (signal * time) if signal else guide.max_gain
+    return torch.add(plain.detach(), pull, alpha=-min(gain, guide.max_gain))
+
+
+@torch.no_grad()
+def step_modulations(model: Pi05) -> Tensor:
+    """For each Euler step's time, and last for that of clean actions. No input changes them."""
+    steps, device = model.config.flow_steps, model.action_in.weight.device
+    times = 1 - torch.arange(steps + 1, dtype=torch.float64, device=device) / steps
+    return model.modulations(times.float()[:, None, None]).transpose(0, 1).contiguous()
 
 
 @torch.no_grad()
 def sample(
-    model: Pi05, observation: Observation, noise: Tensor, guide: Guide | None = None
+    model: Pi05,
+    observation: Observation,
+    noise: Tensor,
+    guide: Guide | None = None,
+    ops: Operations = PLAIN,
+    modulations: Tensor | None = None,
 ) -> Tensor:
-    prefix, steps = model.encode(observation), model.config.flow_steps
-
-    def velocity(noisy: Tensor, time: float) -> Tensor:
-        return model.velocity(prefix, noisy, torch.full((len(noisy),), time, device=noisy.device))
-
+    prefix, steps = model.encode(observation, ops), model.config.flow_steps
+    modulations = step_modulations(model) if modulations is None else modulations
+    held = guide.weights[..., :1] > 0 if guide and guide.mode == "trained" else None
     actions = noise
     for step in range(steps):
-        time = 1 - step / steps
-        flow = guided(velocity, actions, time, guide) if guide else velocity(actions, time)
-        actions = actions - flow / steps
-    return actions
+        now = modulations[step]
+        if guide and held is not None:
+            actions = torch.where(held, guide.actions, actions)
+            now = torch.where(held, modulations[steps], now)
+        velocity = partial(model.velocity, prefix, modulations=now, ops=ops)
+        if guide and held is None:
+            flow = guided(velocity, actions, 1 - step / steps, guide)
+        else:
+            flow = velocity(actions)
+        actions = torch.add(actions, flow, alpha=-1 / steps)
+    return torch.where(held, guide.actions, actions) if guide and held is not None else actions

@@ -9,14 +9,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from evorl.policy.config import ModelConfig
-from evorl.policy.gemma import Block, KeyValue, Norm, Rotation
+from evorl.policy.gemma import Block, Norm
+from evorl.policy.operations import PLAIN, Modulation, Operations, Rotation
 from evorl.policy.vision import VisionEncoder
 
 MIN_TIME_PERIOD, MAX_TIME_PERIOD = 4e-3, 4.0
+LARGE_LAYERS = ("qkv", "out", "up", "gate_up", "down", "projector", "embedding")
 
 
 class Observation(NamedTuple):
-    images: Tensor  # uint8 (batch, cameras, height, width, 3)
+    images: Tensor  # 0 to 255 (batch, cameras, height, width, 3)
     tokens: Tensor  # (batch, prompt tokens)
     token_mask: Tensor  # false for padding
 
@@ -25,7 +27,7 @@ class Observation(NamedTuple):
 
 
 class Prefix(NamedTuple):
-    layers: list[KeyValue]
+    layers: list[Tensor]  # each one's heads
     visible: Tensor  # (batch, prefix tokens + chunk steps)
     action_rotation: Rotation
 
@@ -47,39 +49,59 @@ class Pi05(nn.Module):
         self.action_out = nn.Linear(expert.width, config.action_width)
         nn.init.normal_(self.embedding.weight, std=0.5 * prefix.width**-0.5)
 
-    def encode(self, observation: Observation) -> Prefix:
+    def encode(self, observation: Observation, ops: Operations = PLAIN) -> Prefix:
         images, prompt, prompt_mask = observation
         config, batch = self.config, len(images)
-        pixels = images.flatten(0, 1).permute(0, 3, 1, 2).type_as(self.projector.weight) / 127.5 - 1
-        seen = self.projector(self.vision(pixels)).reshape(batch, -1, config.prefix.width)
-        tokens = torch.cat([seen, self.embedding(prompt) * config.prefix.width**0.5], dim=1)
+        pixels = images.flatten(0, 1).permute(0, 3, 1, 2).float() / 127.5 - 1
+        seen = self.projector(self.vision(pixels).type_as(self.projector.weight))
+        seen = seen.float().reshape(batch, -1, config.prefix.width)
+        tokens = torch.cat([seen, self.embedding(prompt).float() * config.prefix.width**0.5], dim=1)
         visible = functional.pad(prompt_mask, (seen.shape[1], config.chunk_steps), value=True)
-        positions = visible.cumsum(1) - 1
-        length = tokens.shape[1]
+        positions, length = visible.cumsum(1) - 1, tokens.shape[1]
         rotation = Rotation.at(positions[:, :length], config.head_width)
-        layers = []
-        for block in cast(Iterable[Block], self.prefix):
-            query, own, gate = block.project(tokens, rotation)
-            layers.append(own)
+        norms = [Modulation(norm.scale) for norm in _norms(self.prefix)]
+        layers, normed = [], ops.norm(tokens, norms[0])
+        for i, block in enumerate(_blocks(self.prefix)):
+            layers.append(block.heads(ops, normed, rotation))
             if len(layers) < config.depth:  # nothing reads the last layer's output
-                tokens = block.attend(tokens, query, gate, own, visible[:, :length])
+                attended = ops.attention(layers[i], None, visible[:, :length])
+                tokens, normed = block(ops, tokens, attended, norms[2 * i : 2 * i + 3])
         return Prefix(layers, visible, Rotation.at(positions[:, length:], config.head_width))
 
-    def velocity(self, prefix: Prefix, noisy_actions: Tensor, flow_time: Tensor) -> Tensor:
-        """(batch, chunk steps, action width), at a flow time (batch,) from 1 (noise) to 0."""
-        time = self._embed_time(flow_time)
+    def modulations(self, flow_times: Tensor) -> Tensor:
+        """What the expert's norms make of times from 1 (noise) to 0: (norms, *times, 3 × width)."""
+        half = self.config.expert.width // 2
+        spread = torch.linspace(0, 1, half, dtype=torch.float64, device=flow_times.device)
+        periods = MIN_TIME_PERIOD * (MAX_TIME_PERIOD / MIN_TIME_PERIOD) ** spread
+        phases = flow_times[..., None] * (tau / periods)
+        waves = torch.cat([phases.sin(), phases.cos()], dim=-1).float()
+        time = functional.silu(self.time_out(functional.silu(self.time_in(waves))))
+        return torch.stack([it.modulation(time) for it in (*_norms(self.expert), self.expert_norm)])
+
+    def velocity(
+        self, prefix: Prefix, noisy_actions: Tensor, modulations: Tensor, ops: Operations = PLAIN
+    ) -> Tensor:
+        """The modulations are of one time for each chunk (batch, 1), or one for each step."""
+        norms = [Modulation(*modulation.chunk(3, -1)) for modulation in modulations]
         tokens = self.action_in(noisy_actions)
-        for block, cached in zip(cast(Iterable[Block], self.expert), prefix.layers, strict=True):
-            query, own, gate = block.project(tokens, prefix.action_rotation, time)
-            context = KeyValue(*(torch.cat(pair, dim=2) for pair in zip(cached, own, strict=True)))
-            tokens = block.attend(tokens, query, gate, context, prefix.visible, time)
-        velocity: Tensor = self.action_out(self.expert_norm(tokens, time)[0])
+        normed = ops.norm(tokens, norms[0])
+        for i, block in enumerate(_blocks(self.expert)):
+            heads = block.heads(ops, normed, prefix.action_rotation)
+            attended = ops.attention(heads, prefix.layers[i], prefix.visible)
+            tokens, normed = block(ops, tokens, attended, norms[2 * i : 2 * i + 3])
+        velocity: Tensor = self.action_out(normed.float())
         return velocity
 
-    def _embed_time(self, flow_time: Tensor) -> Tensor:
-        half = self.config.expert.width // 2
-        spread = torch.linspace(0, 1, half, dtype=torch.float64, device=flow_time.device)
-        periods = MIN_TIME_PERIOD * (MAX_TIME_PERIOD / MIN_TIME_PERIOD) ** spread
-        phases = tau * flow_time[:, None, None] / periods
-        waves = torch.cat([phases.sin(), phases.cos()], dim=-1).type_as(self.time_in.weight)
-        return functional.silu(self.time_out(functional.silu(self.time_in(waves))))
+
+def dtype_of(weight_name: str, products: torch.dtype) -> torch.dtype:
+    """The large products may be in half precision. What is small, and sensitive, never is."""
+    is_large = weight_name.split(".")[-2] in LARGE_LAYERS
+    return products if is_large else torch.float32
+
+
+def _blocks(stack: nn.ModuleList) -> Iterable[Block]:
+    return cast(Iterable[Block], stack)
+
+
+def _norms(stack: nn.ModuleList) -> list[Norm]:
+    return [norm for block in _blocks(stack) for norm in (block.attention_norm, block.mlp_norm)]

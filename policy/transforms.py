@@ -1,16 +1,18 @@
 """Between the robot's units and the model's, the same in training and in serving."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from tokenizers import Tokenizer
 from torch import Tensor
 
 from evorl.policy.config import ModelConfig
 from evorl.policy.model import Observation
 from evorl.policy.prompt import prompt_text
-from evorl.spec.arrays import Image, Vector
+from evorl.spec.arrays import Vector
 from evorl.spec.errors import PolicyError
 from evorl.spec.record import Record
 
@@ -53,7 +55,11 @@ class Transforms:
         self._config, self._norm, self._tokenizer = config, normalisation, tokenizer
 
     def observation(
-        self, images: Image, tasks: Sequence[str], states: Vector, state_noise: Vector | float = 0.0
+        self,
+        images: NDArray[Any],
+        tasks: Sequence[str],
+        states: Vector,
+        state_noise: Vector | float = 0.0,
     ) -> Observation:
         normalised = self._norm.state.normalise(states) + state_noise
         texts = [prompt_text(task, state) for task, state in zip(tasks, normalised, strict=True)]

@@ -21,11 +21,13 @@ class VisionBlock(nn.Module):
         self.down = nn.Linear(config.mlp_width, config.width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        qkv = self.qkv(self.attention_norm(tokens)).unflatten(-1, (3, self._heads, -1))
+        normed = self.attention_norm(tokens).type_as(self.qkv.weight)
+        qkv = self.qkv(normed).unflatten(-1, (3, self._heads, -1))
         query, key, value = qkv.permute(2, 0, 3, 1, 4)
         attended = functional.scaled_dot_product_attention(query, key, value)
         tokens = tokens + self.out(attended.transpose(1, 2).flatten(2))
-        hidden = functional.gelu(self.up(self.mlp_norm(tokens)), approximate="tanh")
+        normed = self.mlp_norm(tokens).type_as(self.up.weight)
+        hidden = functional.gelu(self.up(normed), approximate="tanh")
         output: Tensor = tokens + self.down(hidden)
         return output
 

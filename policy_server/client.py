@@ -2,12 +2,16 @@
 
 import time
 import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import zmq
 
 from evorl.policy_server import protocol
+from evorl.policy_server.keys import Key
 from evorl.policy_server.protocol import (
     Actions,
     Describe,
@@ -15,13 +19,17 @@ from evorl.policy_server.protocol import (
     Infer,
     Message,
     Refusal,
+    RollBack,
+    Seen,
     Swap,
 )
 from evorl.spec.endpoints import DEFAULT_ENDPOINT, full_endpoint
 from evorl.spec.errors import PolicyError
-from evorl.spec.images import decode_jpeg, fit_square
+from evorl.spec.images import decode_jpeg
 from evorl.spec.interface import Interface
-from evorl.spec.tick import Chunk, ChunkRequest
+from evorl.spec.source import CheckpointSource
+from evorl.spec.tick import Chunk, ChunkRequest, Moment
+from evorl.spec.views import View
 
 Reply = TypeVar("Reply", Description, Actions)
 
@@ -33,7 +41,9 @@ class NoAnswerError(PolicyError):
 
 
 class Link:
-    def __init__(self, endpoint: str) -> None:
+    def __init__(self, endpoint: str, key: Path | None = None) -> None:
+        secret = Key.read(key, "robot") if key else None
+        self._doubt = f"with the key {key}" if key else "without a key"
         self._endpoint = full_endpoint(endpoint)
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
         self._socket.setsockopt(zmq.LINGER, 0)
@@ -41,6 +51,8 @@ class Link:
         self._socket.setsockopt(zmq.MAXMSGSIZE, protocol.MAX_MESSAGE_BYTES)
         self._calls = 0
         try:
+            if secret:
+                secret.secure(self._socket)
             self._socket.connect(self._endpoint)
         except zmq.ZMQError as error:
             self.close()
@@ -48,11 +60,16 @@ class Link:
                 f"{endpoint!r} is not an endpoint such as {DEFAULT_ENDPOINT}."
             ) from error
 
-    def describe(self, checkpoint: str | None, timeout_s: float) -> Description:
-        return self.call(Describe(checkpoint=checkpoint), Description, timeout_s)
+    def describe(
+        self, checkpoint: str | None, timeout_s: float, rig: Interface | None = None
+    ) -> Description:
+        return self.call(Describe(checkpoint=checkpoint, rig=rig), Description, timeout_s)
 
-    def swap(self, folder: str, timeout_s: float) -> Description:
-        return self.call(Swap(folder=folder), Description, timeout_s)
+    def swap(self, source: CheckpointSource, timeout_s: float) -> Description:
+        return self.call(Swap(source=source), Description, timeout_s)
+
+    def roll_back(self, timeout_s: float) -> Description:
+        return self.call(RollBack(), Description, timeout_s)
 
     def call(self, request: Message, expected: type[Reply], timeout_s: float) -> Reply:
         deadline_s = time.monotonic() + timeout_s
@@ -62,7 +79,9 @@ class Link:
             self._socket.setsockopt(zmq.SNDTIMEO, round(timeout_s * 1000))
             self._socket.send_multipart([tag, protocol.encode(request)])
         except zmq.Again:
-            raise NoAnswerError(f"no policy server answers at {self._endpoint}") from None
+            raise NoAnswerError(
+                f"no policy server answers at {self._endpoint} {self._doubt}"
+            ) from None
         while time.monotonic() < deadline_s:
             if self._socket.poll(POLL_MS):
                 parts = self._socket.recv_multipart()
@@ -92,36 +111,40 @@ class PolicyClient:
     def __init__(self, link: Link, rig: Interface, task: str, timeout_s: float) -> None:
         self._link, self._rig, self._task, self._timeout_s = link, rig, task, timeout_s
         self._bound: Description | None = None
+        self._packers = ThreadPoolExecutor(len(rig.cameras))
+        self.figures: dict[str, object] = {}  # of the last chunk
 
     def bind(self, checkpoint: str | None) -> Description:
         """Refuses a checkpoint that does not fit the rig."""
-        description = self._link.describe(checkpoint, self._timeout_s)
-        if problems := description.interface.unmet_by(self._rig, "the rig"):
-            raise PolicyError(
-                f"checkpoint {description.checkpoint} does not fit: {'; '.join(problems)}"
-            )
-        self._bound = description
-        return description
+        self._bound = self._link.describe(checkpoint, self._timeout_s, self._rig)
+        return self._bound
 
-    def __call__(self, request: ChunkRequest, jpegs: dict[str, bytes]) -> Chunk:
+    def __call__(self, request: ChunkRequest, jpeg_at: Callable[[str, int], bytes]) -> Chunk:
+        """`jpeg_at` gives a camera's image by its stamp."""
         bound = self._bound
         if bound is None or bound.checkpoint != request.checkpoint:
             bound = self.bind(request.checkpoint)
         theirs = bound.interface.columns_in(self._rig)
+        known: list[Moment | ChunkRequest] = [*request.earlier, request]
+        # At a start, the first moment stands for those before it, as it did in training.
+        moments = (known[:1] * bound.moments + known)[-bound.moments :]
         infer = Infer(
             checkpoint=bound.checkpoint,
             task=self._task,
-            state=[request.state[i] for i in theirs],
-            images={
-                camera: fit_square(decode_jpeg(jpegs[camera]), bound.image_px).tobytes()
-                for camera in bound.interface.cameras
-            },
+            moments=[
+                Seen(
+                    state=[moment.state[i] for i in theirs],
+                    images=self._packed(bound.views, moment.image_stamps_ns, jpeg_at),
+                )
+                for moment in moments
+            ],
             prefix=[[step[i] for i in theirs] for step in request.prefix],
             delay_steps=request.delay_steps,
             # Fresh noise for each chunk, and the same again when a simulated run is repeated.
             seed=zlib.crc32(np.array([request.number, *request.state]).tobytes()),
         )
-        actions = self._link.call(infer, Actions, self._timeout_s).actions
+        reply = self._link.call(infer, Actions, self._timeout_s)
+        actions, self.figures = reply.actions, reply.model_dump(exclude={"kind", "actions"})
         if any(len(step) != len(theirs) for step in actions):
             raise PolicyError("the policy sent a chunk of the wrong shape")
         ours = self._rig.columns_in(bound.interface)
@@ -131,3 +154,15 @@ class PolicyClient:
             checkpoint=bound.checkpoint,
             actions=[[step[i] for i in ours] for step in actions],
         )
+
+    def _packed(
+        self,
+        views: dict[str, View],
+        stamps_ns: dict[str, int],
+        jpeg_at: Callable[[str, int], bytes],
+    ) -> dict[str, bytes]:
+        jpegs = [jpeg_at(camera, stamps_ns[camera]) for camera in views]
+        packed = self._packers.map(
+            lambda it, jpeg: it.pack(decode_jpeg(jpeg)), views.values(), jpegs
+        )
+        return dict(zip(views, packed, strict=True))

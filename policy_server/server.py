@@ -1,93 +1,155 @@
-"""The ZMQ loop. A swap loads in the background while the old checkpoint goes on serving."""
+"""The ZMQ loop. Robots take turns, and a swap loads while the old checkpoint goes on serving."""
 
 import logging
 import re
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
+from typing import NamedTuple
 
 import zmq
+from zmq.auth.thread import ThreadAuthenticator
 
 from evorl.policy.inference import Policy
+from evorl.policy.loading import load_policy
 from evorl.policy_server import protocol
-from evorl.policy_server.protocol import Describe, Infer, Message, Refusal, Swap
+from evorl.policy_server.keys import Key
+from evorl.policy_server.protocol import Describe, Infer, Message, Refusal, RollBack, Swap
 from evorl.policy_server.shelf import Shelf
-from evorl.spec.endpoints import DEFAULT_ENDPOINT, full_endpoint
-from evorl.spec.errors import PolicyError
+from evorl.policy_server.turns import Turns
+from evorl.spec.endpoints import full_endpoint
+from evorl.spec.errors import EvorlError, PolicyError
+from evorl.spec.source import CheckpointSource
 
 POLL_MS = 50
+READS_PER_TURN = 64  # so that a flood of messages cannot keep the robots from their turns
+# Up to this size an oversized message is answered. Past it, ZMQ drops the connection unread.
+MAX_READ_BYTES = 4 * protocol.MAX_MESSAGE_BYTES
+HEARTBEAT_MS = 10_000
 _LOOPBACK = re.compile(r"ipc://.+|tcp://127\.\d+\.\d+\.\d+:(\d+|\*)")
 
 log = logging.getLogger(__name__)
+Address = tuple[bytes, bytes]  # the connection, and the request's tag
+
+
+class _Turn(NamedTuple):
+    address: Address
+    request: Infer
+    arrived_s: float
+
+
+class _Change(NamedTuple):
+    address: Address
+    loading: "Future[Policy]"
+    finish: Callable[[Policy], None]
 
 
 class PolicyServer:
     def __init__(
-        self, endpoint: str, folder: Path, load: Callable[[Path], Policy] = Policy
+        self,
+        endpoint: str,
+        source: CheckpointSource,
+        load: Callable[[CheckpointSource], Policy] = load_policy,
+        key: Key | None = None,
     ) -> None:
         endpoint = full_endpoint(endpoint).replace("//localhost:", "//127.0.0.1:")
-        if not _LOOPBACK.fullmatch(endpoint):
+        if not (key or _LOOPBACK.fullmatch(endpoint)):
             raise PolicyError(
-                f"Cannot serve on {endpoint}: the link is not authenticated, so the server binds "
-                f"only to loopback, as in {DEFAULT_ENDPOINT}. From another machine, "
-                "reach it through an SSH tunnel."
+                f"Cannot serve on {endpoint}: without a key, the server binds only to loopback. "
+                "Make keys with `evorl keys`, and add --key."
             )
-        self._load = load
-        self.shelf = Shelf(load(folder))
-        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.ROUTER)
-        self._socket.setsockopt(zmq.LINGER, 0)
-        self._socket.setsockopt(zmq.MAXMSGSIZE, protocol.MAX_MESSAGE_BYTES)
-        self._socket.setsockopt(zmq.RCVHWM, 8)
-        try:
-            self._socket.bind(endpoint)
-        except zmq.ZMQError as error:
-            self._socket.close()
-            raise PolicyError(
-                f"Cannot serve on {endpoint}: {zmq.strerror(error.errno or 0)}."
-            ) from error
-        self.endpoint: str = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
-        self._loader = ThreadPoolExecutor(1)
-        self._swap: tuple[list[bytes], Future[Policy]] | None = None
+        self._load, self._turns = load, Turns[_Turn]()
+        self._change: _Change | None = None
+        with ExitStack() as stack:
+            self._socket = _bound_socket(endpoint, key, stack)
+            self.endpoint: str = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+            self.shelf = Shelf(load(source), source)
+            self._loader = stack.enter_context(ThreadPoolExecutor(1))
+            self._resources = stack.pop_all()
 
     def serve(self, should_stop: Callable[[], bool]) -> None:
-        with self._socket, self._loader:
+        with self._resources:
             while not should_stop():
-                if self._socket.poll(POLL_MS):
-                    *address, data = self._socket.recv_multipart()
-                    self._reply(address, partial(self._answer, address, data))
-                if self._swap and self._swap[1].done():
-                    (address, loading), self._swap = self._swap, None
-                    self._reply(address, partial(self._finish_swap, loading))
-                self.shelf.drop_unused(time.monotonic())
+                self._read_requests()
+                if self._turns:
+                    address, request, arrived_s = self._turns.take()
+                    self._reply(address, partial(self.shelf.infer, request, arrived_s))
+                if not self._change:  # freeing a GPU's graphs could upset one that is being made
+                    self.shelf.drop_unused(time.monotonic())
+                elif self._change.loading.done():
+                    self._reply(self._change.address, self._finish_change)
 
-    def _answer(self, address: list[bytes], data: bytes) -> Message | None:
+    def _read_requests(self) -> None:
+        self._socket.poll(0 if self._turns else POLL_MS)
+        for _ in range(READS_PER_TURN):
+            if not self._socket.poll(0):
+                return
+            robot, *parts = self._socket.recv_multipart()
+            address = robot, parts[0][: protocol.MAX_TAG_BYTES] if len(parts) > 1 else b""
+            self._reply(address, partial(self._answer, address, parts[-1]))
+
+    def _answer(self, address: Address, data: bytes) -> Message | None:
+        """None if the answer comes later."""
         request = protocol.decode(data)
-        if isinstance(request, Infer):
-            return self.shelf.infer(request)
         if isinstance(request, Describe):
-            return self.shelf.describe(request.checkpoint)
-        if not isinstance(request, Swap):
+            return self.shelf.describe(request.checkpoint, request.rig)
+        if isinstance(request, Infer):
+            self._turns.add(address[0], _Turn(address, request, time.monotonic()))
+        elif isinstance(request, Swap | RollBack):
+            self._change = self._begin_change(address, request)
+        else:
             raise PolicyError(f"{request.kind} is not a request")
-        if self._swap:
-            raise PolicyError("another swap is still loading")
-        self._swap = address, self._loader.submit(self._load, Path(request.folder))
         return None
 
-    def _finish_swap(self, loading: Future[Policy]) -> Message:
-        policy = loading.result()
-        self.shelf.make_current(policy)
-        log.info("Serving %s to each robot from its next episode.", policy.id)
-        return self.shelf.describe(None)
+    def _begin_change(self, address: Address, request: Swap | RollBack) -> _Change:
+        if self._change:
+            raise PolicyError("another swap is still loading")
+        if isinstance(request, Swap):
+            finish = partial(self.shelf.make_current, source=request.source)
+            return _Change(address, self._loader.submit(self._load, request.source), finish)
+        previous = self.shelf.previous
+        kept = self.shelf.loaded(previous.id)
+        loading = self._loader.submit(lambda: kept or self._load(previous.source))
+        return _Change(address, loading, self.shelf.roll_back)
 
-    def _reply(self, address: list[bytes], work: Callable[[], Message | None]) -> None:
+    def _finish_change(self) -> Message:
+        assert self._change is not None
+        change, self._change = self._change, None
+        change.finish(policy := change.loading.result())
+        log.info("Serving %s to each robot from its next episode.", policy.id)
+        return self.shelf.describe()
+
+    def _reply(self, address: Address, work: Callable[[], Message | None]) -> None:
         try:
             reply = work()
-        except PolicyError as error:
-            reply = Refusal(cause=str(error))
+        except EvorlError as error:
+            reply = Refusal.of(str(error))
         except Exception as error:  # one robot's request must not take the server from the others
             log.exception("A request failed.")
-            reply = Refusal(cause=f"the policy server failed: {error!r}")
-        if reply:
+            reply = Refusal.of(f"the policy server failed: {error!r}")
+        if reply:  # a router never waits: what a robot does not collect is dropped
             self._socket.send_multipart([*address, protocol.encode(reply)])
+
+
+def _bound_socket(endpoint: str, key: Key | None, stack: ExitStack) -> "zmq.Socket[bytes]":
+    context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()  # its own, as an authenticator needs
+    stack.callback(context.term)
+    if key:
+        authenticator = ThreadAuthenticator(context, log=logging.getLogger("zmq.auth"))
+        authenticator.start()
+        stack.callback(authenticator.stop)
+        authenticator.configure_curve_callback("*", key)
+    socket = stack.enter_context(context.socket(zmq.ROUTER))
+    socket.linger, socket.maxmsgsize, socket.rcvhwm, socket.sndhwm = 0, MAX_READ_BYTES, 4, 16
+    socket.heartbeat_ivl, socket.heartbeat_timeout = HEARTBEAT_MS, 3 * HEARTBEAT_MS
+    try:
+        if key:
+            key.secure(socket)
+        socket.bind(endpoint)
+    except zmq.ZMQError as error:
+        raise PolicyError(
+            f"Cannot serve on {endpoint}: {zmq.strerror(error.errno or 0)}."
+        ) from None
+    return socket

@@ -40,6 +40,7 @@ class Collection:
         task: str,
         policy: str | None = None,
         *,
+        key: Path | None = None,
         shadow: bool = False,
         round: int | None = None,
         scripted_operator: bool = False,
@@ -63,7 +64,7 @@ class Collection:
         if scripted_operator and policy and not shadow and not rig.pedal:
             raise RigError("The scripted operator takes over by pedal, and this rig has none.")
         if policy:
-            _check_policy(policy, rig, task)
+            _check_policy(policy, key, rig, task)
         with ExitStack() as stack:
             if not lockstep:
                 stack.enter_context(claim_rig(rig))
@@ -78,6 +79,7 @@ class Collection:
                 dataset=root,
                 task=task,
                 policy=policy,
+                key=key and key.expanduser().resolve(),
                 shadow=shadow,
                 round=round,
                 scripted_operator=scripted_operator,
@@ -120,8 +122,8 @@ def _check_rig(rig: Rig) -> Calibration:
     return simulated_calibration(rig)
 
 
-def _check_policy(endpoint: str, rig: Rig, task: str) -> None:
-    with closing(Link(endpoint)) as link:
+def _check_policy(endpoint: str, key: Path | None, rig: Rig, task: str) -> None:
+    with closing(Link(endpoint, key)) as link:
         try:
             PolicyClient(link, rig.interface, task, SERVER_WAIT_S).bind(None)
         except NoAnswerError as error:

@@ -26,6 +26,7 @@ from evorl.spec.images import encode_jpeg
 from evorl.spec.lifetime import StopFlag
 from evorl.spec.rig import Rig
 from evorl.spec.tick import (
+    MAX_MOMENTS,
     NS_PER_S,
     ArmReading,
     Chunk,
@@ -37,7 +38,7 @@ from evorl.spec.tick import (
     Tick,
 )
 
-Policy = Callable[[ChunkRequest, dict[str, bytes]], Chunk]
+Policy = Callable[[ChunkRequest, Callable[[str, int], bytes]], Chunk]
 
 CYCLES_PER_TICK = 3
 POLICY_DELAY_TICKS = 3
@@ -105,7 +106,12 @@ def run_lockstep(
         )
         event: Event | None = None
         replies: dict[int, list[Chunk]] = {}
+        jpegs: dict[tuple[str, int], bytes] = {}
         index = 0
+
+        def jpeg_at(camera: str, stamp_ns: int) -> bytes:
+            return jpegs[camera, stamp_ns]
+
         while not arbiter.finished:
             now_ns = arms.now_ns
             problems = {RECORDER: recorder.problem, POLICY_CLIENT: "", TERMINAL: ""}
@@ -123,11 +129,12 @@ def run_lockstep(
                 )
             )
             if tick.take or index == 0:  # nobody looks at the images of a reset
-                jpegs = {camera: encode_jpeg(renderer.render(camera)) for camera in rig.cameras}
-                for camera, jpeg in jpegs.items():
-                    recorder.add_image(camera, now_ns, jpeg)
+                for camera in rig.cameras:
+                    jpegs[camera, now_ns] = encode_jpeg(renderer.render(camera))
+                    recorder.add_image(camera, now_ns, jpegs[camera, now_ns])
+                jpegs = dict(list(jpegs.items())[-MAX_MOMENTS * len(rig.cameras) :])
                 if request and policy:
-                    replies[index + POLICY_DELAY_TICKS] = [policy(request, jpegs)]
+                    replies[index + POLICY_DELAY_TICKS] = [policy(request, jpeg_at)]
             recorder.add_tick(tick)
             recorder.write(None)
             event = operator.step(tick)
@@ -147,6 +154,6 @@ def collect_in_lockstep(run: Run) -> None:
 
         policy = None
         if run.policy:
-            link = stack.enter_context(closing(Link(run.policy)))
+            link = stack.enter_context(closing(Link(run.policy, run.key)))
             policy = PolicyClient(link, run.rig.interface, run.task, SERVER_TIMEOUT_S)
         run_lockstep(run, Recorder(run, on_saved), policy, should_stop=StopFlag())

@@ -16,6 +16,7 @@ class Run(Record):
     dataset: Path
     task: str
     policy: str | None
+    key: Path | None = None  # for a policy server that has one
     shadow: bool = False  # the policy is asked, and moves nothing
     round: int | None = None
     scripted_operator: bool

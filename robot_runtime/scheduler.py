@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass
 
-from evorl.spec.tick import Chunk, ChunkRequest
+from evorl.spec.tick import MAX_MOMENTS, Chunk, ChunkRequest, Moment
 
 DELAYS_REMEMBERED = 10
 
@@ -24,6 +24,7 @@ class ChunkScheduler:
         self._pending: _Pending | None = None
         self._actions: list[list[float]] = []
         self._cursor = 0
+        self._moments: deque[tuple[list[float], dict[str, int]]] = deque(maxlen=MAX_MOMENTS)
 
     @property
     def ticks_waited(self) -> int:
@@ -33,6 +34,7 @@ class ChunkScheduler:
     def clear(self) -> None:
         """Forget the queue and the open request, whose reply will then be dropped."""
         self._pending, self._actions, self._cursor = None, [], 0
+        self._moments.clear()
 
     def expects(self, chunk: Chunk) -> bool:
         pending = self._pending
@@ -52,6 +54,7 @@ class ChunkScheduler:
         self, epoch: int, checkpoint: str | None, state: list[float], stamps_ns: dict[str, int]
     ) -> ChunkRequest | None:
         """Ask before this tick's `next_action`: the chunk's first step is this tick's."""
+        self._moments.append((state, dict(stamps_ns)))
         delay = max(self._delays)
         due_at = min(max(self._replan_steps, delay), len(self._actions) - delay - 1)
         if self._pending or self._cursor < due_at:
@@ -67,6 +70,7 @@ class ChunkScheduler:
             image_stamps_ns=stamps_ns,
             prefix=prefix,
             delay_steps=min(delay, len(prefix)),
+            earlier=[Moment(state=it, image_stamps_ns=at) for it, at in self._moments][:-1],
         )
 
     def next_action(self) -> list[float] | None:

@@ -1,4 +1,4 @@
-"""The one image path from a camera's JPEG to the model's input, for training and serving alike."""
+"""A camera's JPEGs."""
 
 from typing import cast
 
@@ -24,15 +24,3 @@ def decode_jpeg(jpeg: bytes) -> Image:
     if bgr is None:
         raise DeviceError("a camera sent a damaged JPEG")
     return cast(Image, cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))
-
-
-def fit_square(image: Image, size_px: int) -> Image:
-    """Scale the image to fit a square, and pad it with black rather than stretch it."""
-    scale = size_px / max(image.shape[:2])
-    height, width = (max(1, round(side * scale)) for side in image.shape[:2])
-    top, left = (size_px - height) // 2, (size_px - width) // 2
-    square = np.zeros((size_px, size_px, 3), np.uint8)
-    square[top : top + height, left : left + width] = cv2.resize(
-        image, (width, height), interpolation=cv2.INTER_AREA
-    )
-    return square

@@ -6,6 +6,7 @@ from evorl.spec.control import ControlSource, Event, Mode, Outcome
 from evorl.spec.record import Record
 
 NS_PER_S = 1_000_000_000
+MAX_MOMENTS = 4  # that a policy may look at, the present included
 
 
 class ArmReading(Record):
@@ -32,6 +33,11 @@ class Health(Record):
     is_mild: bool = False  # it pauses the rig, but does not spoil the take
 
 
+class Moment(Record):
+    state: list[float]
+    image_stamps_ns: dict[str, int]
+
+
 class ChunkRequest(Record):
     number: int
     epoch: int
@@ -40,6 +46,7 @@ class ChunkRequest(Record):
     image_stamps_ns: dict[str, int]
     prefix: list[list[float]]  # the unplayed rest of the current chunk, as absolute targets
     delay_steps: int
+    earlier: list[Moment] = []  # the ticks just before, oldest first, for a policy with a memory
 
 
 class Chunk(Record):

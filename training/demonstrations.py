@@ -8,13 +8,15 @@ from evorl.episodes.reader import FrameReader
 from evorl.spec.control import EpisodeKind, Outcome
 from evorl.spec.errors import DatasetError
 from evorl.spec.interface import Interface
+from evorl.spec.views import View
 
 
 class Demonstrations:
     """`starts` are the frames to sample. A chunk stops at a hold, a trim or an exclusion."""
 
-    def __init__(self, datasets: Sequence[Dataset], interface: Interface, size_px: int) -> None:
-        self.reader = FrameReader(datasets, interface, size_px=size_px)
+    def __init__(self, datasets: Sequence[Dataset], interface: Interface, view: View) -> None:
+        self.view = view
+        self.reader = FrameReader(datasets, interface, view=view)
         wanted = (EpisodeKind.DEMONSTRATION, Outcome.SUCCESS, False)
         for dataset in datasets:
             cards = [card for owner, card in self.reader.episodes if owner is dataset]

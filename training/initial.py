@@ -1,10 +1,11 @@
-"""A new checkpoint for a set of demonstrations: random weights, its own words and statistics."""
+"""A new checkpoint with its demonstrations' statistics, on random weights or a base model's."""
 
 import numpy as np
 import torch
 
 from evorl.policy.checkpoint import Checkpoint, CheckpointCard
 from evorl.policy.config import ModelConfig
+from evorl.policy.lerobot.reading import LeRobotPi05
 from evorl.policy.model import Pi05
 from evorl.policy.prompt import BIN_WORDS, word_tokenizer
 from evorl.policy.transforms import Normalisation, Range
@@ -12,22 +13,24 @@ from evorl.spec.errors import DatasetError
 from evorl.training.demonstrations import Demonstrations
 
 
-def new_checkpoint(config: ModelConfig, data: Demonstrations, seed: int) -> Checkpoint:
+def new_checkpoint(
+    config: ModelConfig, data: Demonstrations, seed: int, base: LeRobotPi05 | None = None
+) -> Checkpoint:
     tasks, interface = data.tasks, data.reader.interface
-    tokenizer = word_tokenizer(tasks)
+    tokenizer = base.tokenizer if base else word_tokenizer(tasks)
     for what, count, limit in (
-        ("words", tokenizer.get_vocab_size(), config.vocabulary),
+        ("words", tokenizer.get_vocab_size(with_added_tokens=False), config.vocabulary),
         ("joints", len(interface.joint_units), config.action_width),
     ):
         if count > limit:
             raise DatasetError(f"The data needs {count} {what}, and this preset takes {limit}.")
     torch.manual_seed(seed)
-    model = Pi05(config)
-    _order_state_bins(model)
+    model = base.model() if base else _with_ordered_state_bins(Pi05(config))
     card = CheckpointCard(
         model=config,
         interface=interface,
         normalisation=_normalisation(data, config),
+        image_fit=data.view.fit,
         tasks=tasks,
     )
     return Checkpoint(card, model, tokenizer)
@@ -50,9 +53,10 @@ def _normalisation(data: Demonstrations, config: ModelConfig) -> Normalisation:
 
 
 @torch.no_grad()
-def _order_state_bins(model: Pi05) -> None:
+def _with_ordered_state_bins(model: Pi05) -> Pi05:
     """Start neighbouring bins near each other, as pretraining would have left them."""
     width = model.embedding.embedding_dim
     values = torch.linspace(-1, 1, len(BIN_WORDS))[:, None]
     waves = torch.sin(values * 1.5 * torch.randn(width) + torch.rand(width) * 2 * torch.pi)
     model.embedding.weight[: len(BIN_WORDS)] = waves * width**-0.5
+    return model

@@ -6,10 +6,10 @@ from typing import cast
 
 import typer
 
-from evorl.cli import collect, dataset, rig, serve, train
+from evorl.cli import checkpoint, collect, dataset, rig, serve, train
 from evorl.spec.errors import EvorlError
 
-LEARN_MODULES = ("safetensors", "tokenizers", "torch")
+LEARN_MODULES = ("safetensors", "tokenizers", "torch", "transformers")
 
 app = typer.Typer(
     help="Run a policy on a robot, correct it, record it and train it.",
@@ -21,11 +21,12 @@ app = typer.Typer(
 for command in (
     collect.demo,
     *(rig.setup, rig.calibrate, rig.doctor, collect.collect, rig.park),
-    *(train.train, serve.serve, serve.swap),
+    *(train.train, serve.serve, serve.swap, serve.keys),
     rig.emulate,
 ):
     app.command()(command)
 app.add_typer(dataset.app, name="dataset")
+app.add_typer(checkpoint.app, name="checkpoint")
 
 
 def main() -> None:

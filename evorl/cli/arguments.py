@@ -53,3 +53,13 @@ def with_progress(steps: Iterable[Item], title: str, total: int) -> Iterator[Ite
     yield from track(
         steps, title, total, console=console, transient=True, disable=not console.is_terminal
     )
+
+
+def renames(flag: str, pairs: list[str] | None) -> dict[str, str]:
+    found = {}
+    for pair in pairs or []:
+        old, _, new = (part.strip() for part in pair.partition("="))
+        if not (old and new):
+            raise EvorlError(f"{flag} takes OLD=NEW, not {pair!r}.")
+        found[old] = new
+    return found

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from evorl.cli.rig import RigOption
+from evorl.cli.serve import RobotKeyOption
 from evorl.spec.errors import EvorlError
 
 DEMO_RIG, DEMO_CHECKPOINT, DEMO_TASK = "sim-piperx", "sim-piperx-insertion", "Insert the screw"
@@ -46,6 +47,7 @@ def collect(
     round: Annotated[
         int | None, typer.Option(min=0, max=1_000_000, help="The round to label the episodes with.")
     ] = None,
+    key: RobotKeyOption = None,
 ) -> None:
     """Record demonstrations, or a policy with your corrections."""
     from evorl.robot_runtime.collection import Collection
@@ -60,6 +62,7 @@ def collect(
         dataset,
         task,
         policy,
+        key=key,
         shadow=shadow,
         round=round,
         scripted_operator=scripted,

@@ -101,11 +101,12 @@ def export(
     public: Annotated[bool, typer.Option("--public", help="Let anyone see the upload.")] = False,
 ) -> None:
     """Write a plain LeRobot dataset, without discarded episodes or trimmed and excluded frames."""
-    from evorl.episodes import hub, subsets
+    from evorl.episodes import subsets
     from evorl.episodes.dataset import Dataset
     from evorl.episodes.export import Part
     from evorl.episodes.export import export as write
     from evorl.episodes.summary import counted
+    from evorl.spec import hub
     from evorl.spec.control import EpisodeKind, Outcome
 
     dataset, folder = Dataset(root), folder.expanduser()

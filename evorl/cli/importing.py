@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from evorl.cli.arguments import one_of, with_progress
+from evorl.cli.arguments import one_of, renames, with_progress
 from evorl.spec.errors import EvorlError
 
 
@@ -54,13 +54,13 @@ def import_dataset(
     subfolder: Annotated[str, typer.Option(help="Where the dataset lies inside SOURCE.")] = "",
 ) -> None:
     """Bring in a LeRobot dataset, which is left as it is. It asks for what the files cannot say."""
-    from evorl.episodes import hub
     from evorl.episodes.dataset import Dataset
     from evorl.episodes.importing.answers import Answers
     from evorl.episodes.importing.importer import MAX_TASK_CHARACTERS, Importer
     from evorl.episodes.importing.vectors import ANGLE_UNITS, GRIPPER_UNITS
     from evorl.episodes.sheet import words
     from evorl.episodes.summary import counted, summarise
+    from evorl.spec import hub
     from evorl.spec.control import EpisodeKind, Outcome
     from evorl.spec.rig import robot_name
 
@@ -79,16 +79,18 @@ def import_dataset(
         state=state or [],
         action=action or [],
         names=words(names or ""),
-        joints=_renames("--joint", joint),
-        cameras=_renames("--camera", camera),
+        joints=renames("--joint", joint),
+        cameras=renames("--camera", camera),
         task=task and task.strip(),
         round=round,
     )
     folder, root, subfolder = Path(source).expanduser(), root.expanduser(), subfolder.strip("/")
     name = folder.resolve().name
-    # A mistyped path under a folder that exists is not a reason to go online.
-    if not folder.exists() and hub.is_hub_id(source) and not folder.parent.is_dir():
-        folder, name = hub.download(source, subfolder), source
+    if hub.is_meant(source):
+        folder, name = (
+            hub.download(source, "dataset", [f"{subfolder}/*"] if subfolder else None),
+            source,
+        )
     elif not folder.is_dir():
         raise EvorlError(f"There is no folder {folder}.")
     importer = Importer(folder / subfolder, "/".join(filter(None, [name, subfolder])), answers)
@@ -115,13 +117,3 @@ def import_dataset(
             f"{counted(importer.encoded_again, 'video')}"
         )
     print(summarise(Dataset(root), in_full=True))
-
-
-def _renames(flag: str, pairs: list[str] | None) -> dict[str, str]:
-    renames = {}
-    for pair in pairs or []:
-        old, _, new = (part.strip() for part in pair.partition("="))
-        if not (old and new):
-            raise EvorlError(f"{flag} takes OLD=NEW, not {pair!r}.")
-        renames[old] = new
-    return renames

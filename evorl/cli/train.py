@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from evorl.cli.serve import find_checkpoint
+from evorl.cli.checkpoint import RenameOption, TokenizerOption, checkpoint_source, require_new
 from evorl.spec.errors import EvorlError
 
 LOSS_REPORTS = 10
@@ -29,23 +29,28 @@ def train(
     ] = Preset.SMALL,
     start: Annotated[
         str | None,
-        typer.Option("--from", help="Go on from this checkpoint, not from random weights."),
+        typer.Option(
+            "--from", help="Start from this checkpoint or base model: a folder or a Hub id."
+        ),
     ] = None,
     steps: Annotated[int | None, typer.Option(min=1)] = None,
     batch_size: Annotated[int | None, typer.Option(min=1)] = None,
     learning_rate: Annotated[float | None, typer.Option(min=0)] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
+    rename: RenameOption = None,
+    tokenizer: TokenizerOption = None,
 ) -> None:
     """Train a policy on successful demonstrations."""
-    output = output.expanduser()
-    if output.is_file() or (output.exists() and any(output.iterdir())):
-        raise EvorlError(f"{output} already exists. Name a new folder for the checkpoint.")
+    output = require_new(output)
 
     from rich.progress import track
 
     from evorl.episodes.dataset import Dataset
-    from evorl.policy.checkpoint import checkpoint_id, load_checkpoint
+    from evorl.policy.checkpoint import checkpoint_id
     from evorl.policy.config import PRESETS
+    from evorl.policy.lerobot.reading import LeRobotPi05
+    from evorl.policy.loading import Stored
+    from evorl.spec.views import Fit, View
     from evorl.training import sft
     from evorl.training.demonstrations import Demonstrations
     from evorl.training.initial import new_checkpoint
@@ -56,8 +61,15 @@ def train(
             print(
                 f"Left out: {waiting} of {it.layout.root}'s episodes, which are not published yet."
             )
-    parent = load_checkpoint(find_checkpoint(start)) if start else None
-    if parent and parent.card.model == PRESETS["full"]:
+    stored = base = parent = None
+    if start:
+        source = checkpoint_source(start, None, rename, tokenizer)
+        stored = Stored(source.model_copy(update={"rig": datasets[0].card.interface}))
+        base = LeRobotPi05(stored.lerobot) if stored.lerobot and stored.lerobot.is_base else None
+        parent = None if base else stored.checkpoint()
+    parent_id = stored.id() if stored else None
+    config = parent.card.model if parent else base.config if base else PRESETS[preset.value]
+    if not config.vision.stem_channels:
         preset = Preset.FULL
     chosen = {
         "steps": steps,
@@ -68,10 +80,12 @@ def train(
     recipe = sft.RECIPES[preset.value].model_copy(
         update={name: value for name, value in chosen.items() if value is not None}
     )
-    config = parent.card.model if parent else PRESETS[preset.value]
-    data = Demonstrations(datasets, (parent or datasets[0]).card.interface, config.vision.image_px)
+    # LeRobot's own resizing, wherever it could load the result.
+    fit: Fit = "area" if preset is Preset.SMALL else "bilinear"
+    view = parent.card.view if parent else View.square(config.vision.image_px, fit)
+    data = Demonstrations(datasets, (parent or datasets[0]).card.interface, view)
     sft.require_memory(config)
-    checkpoint = parent or new_checkpoint(config, data, seed)
+    checkpoint = parent or new_checkpoint(config, data, seed, base)
     weights = sum(weight.numel() for weight in checkpoint.model.parameters())
     print(f"{weights:,} weights; {len(data.episodes):,} episodes, {len(data.starts):,} frames.")
 
@@ -96,7 +110,7 @@ def train(
 
     history = {
         "tasks": list(dict.fromkeys(checkpoint.card.tasks + data.tasks)),
-        "parent": checkpoint_id(find_checkpoint(start)) if start else None,
+        "parent": parent_id,
         "training": {
             "datasets": [it.layout.root.resolve().name for it in datasets],
             "episodes": len(data.episodes),

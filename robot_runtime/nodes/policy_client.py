@@ -7,9 +7,9 @@ from contextlib import closing
 from evorl.policy_server.client import Link, PolicyClient
 from evorl.robot_runtime.nodes.base import RigNode
 from evorl.spec.errors import DeviceError, EvorlError
-from evorl.spec.tick import NS_PER_S, ChunkRequest, Shot
+from evorl.spec.tick import MAX_MOMENTS, NS_PER_S, ChunkRequest, Shot
 
-IMAGES_KEPT = 4
+IMAGES_KEPT = 3 + MAX_MOMENTS
 IMAGE_POLL_S = 0.001
 CHECK_PERIOD_S = 0.2
 
@@ -47,8 +47,8 @@ class PolicyShell:
 
     def _answer(self, request: ChunkRequest) -> None:
         started_s = time.monotonic()
-        jpegs = {name: self._image(name, at_ns) for name, at_ns in request.image_stamps_ns.items()}
-        self._send_chunk(self._client(request, jpegs))
+        self._send_chunk(self._client(request, self._image))
+        self._figures |= self._client.figures
         self._figures["round_trip_ms"] = round((time.monotonic() - started_s) * 1000, 1)
 
     def _image(self, camera: str, stamp_ns: int) -> bytes:
@@ -79,5 +79,5 @@ class PolicyShell:
 def main(node: RigNode) -> None:
     assert node.run.policy is not None
     node.show_parameters({"endpoint": node.run.policy, "task": node.run.task})
-    with closing(Link(node.run.policy)) as link:
+    with closing(Link(node.run.policy, node.run.key)) as link:
         PolicyShell(node, link).run()

@@ -11,7 +11,8 @@ from evorl.episodes.dataset import Dataset
 from evorl.episodes.reader import FrameReader
 from evorl.episodes.video import VideoReader, VideoWriter
 from evorl.spec.errors import DatasetError
-from evorl.spec.images import encode_jpeg, fit_square
+from evorl.spec.images import encode_jpeg
+from evorl.spec.views import View
 from tests.episodes import dialects
 from tests.episodes.takes import corrected_take, record
 
@@ -73,13 +74,15 @@ def test_joints_bind_by_name_and_a_misfit_is_named(datasets):
 def test_the_cache_gives_the_same_pictures_without_the_videos_being_read(
     datasets, tmp_path, monkeypatch, size_px, tolerance
 ):
-    expected = np.array([[fit_square(it[4], size_px)] for it in everything_in_order(datasets)], int)
-    reader, indices = FrameReader(datasets, size_px=size_px), np.arange(len(expected))
+    expected = np.array(
+        [[View.square(size_px).of(it[4])] for it in everything_in_order(datasets)], int
+    )
+    reader, indices = FrameReader(datasets, view=View.square(size_px)), np.arange(len(expected))
     assert (reader.images(indices) == expected).all()
     assert len(list(reader.cache_images(tmp_path / "cache", reader.select()))) == 4
     monkeypatch.delattr(VideoReader, "image")
     monkeypatch.delattr(Dataset, "images")
-    again = FrameReader(datasets, size_px=size_px)
+    again = FrameReader(datasets, view=View.square(size_px))
     list(again.cache_images(tmp_path / "cache", again.select()))
     assert np.abs(again.images(indices) - expected).mean(axis=(1, 2, 3, 4)).max() <= tolerance
 

@@ -3,11 +3,16 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from lerobot.policies.pi05.configuration_pi05 import PI05Config
+from lerobot.policies.pi05.modeling_pi05 import PI05Pytorch
 from safetensors.torch import load_file, save_file
 
 from evorl.policy.checkpoint import checkpoint_id, load_checkpoint
+from evorl.policy.config import PRESETS
+from evorl.policy.lerobot import names
 from evorl.policy.transforms import Range
 from evorl.spec.errors import PolicyError
+from tests.policy.models import empty_model
 
 
 @pytest.fixture
@@ -58,3 +63,15 @@ def test_percentiles_map_to_one_and_a_still_joint_is_not_blown_up():
     scale, probe = Range.of(values), np.array([[1, 5], [99, 5.1]])
     assert scale.normalise(probe) == pytest.approx(np.array([[-1, 0], [1, 0.1]]))
     assert scale.restore(scale.normalise(probe)) == pytest.approx(probe)
+
+
+def test_the_full_preset_has_lerobots_weights_and_shapes():
+    with torch.device("meta"):
+        shapes = {
+            n: it.shape for n, it in PI05Pytorch(PI05Config(device="cpu")).state_dict().items()
+        }
+    assert names.sizes_in(shapes) == PRESETS["full"]
+    for name, weight in empty_model(PRESETS["full"], torch.float32).state_dict().items():
+        parts = [shapes.pop(part) for part in names.parts_of(name)]
+        assert (sum(it[0] for it in parts), *parts[0][1:]) == weight.shape
+    assert shapes.keys() == names.UNUSED

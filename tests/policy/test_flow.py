@@ -1,10 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
-from evorl.policy.flow import Guide, draw_flow_times, guided, overlap_weights
-from evorl.policy.inference import Policy
-from evorl.spec.images import fit_square
+from evorl.policy.checkpoint import load_checkpoint
+from evorl.policy.flow import draw_flow_times, guided, sample
+from evorl.policy.inference import Pi05Policy, Query
+from evorl.policy.rtc import Guide, Rtc, overlap_weights
+from evorl.spec.errors import PolicyError
 from tests.rigs import TASK
 
 
@@ -27,7 +31,7 @@ def test_guidance_equals_the_formula_with_a_finite_difference_jacobian(time, gai
     mixing = torch.randn(6, 6, dtype=torch.float64)
     noisy, wanted, weights = torch.rand(3, 6, dtype=torch.float64)
 
-    def velocity(x, _time=None):
+    def velocity(x):
         return torch.tanh(mixing @ x)
 
     steps = 1e-6 * torch.eye(6, dtype=torch.float64)
@@ -35,7 +39,8 @@ def test_guidance_equals_the_formula_with_a_finite_difference_jacobian(time, gai
     error = weights * (wanted - (noisy - time * velocity(noisy)))
     expected = velocity(noisy) - gain * (error - exact * time * transposed @ error)
     torch.testing.assert_close(
-        guided(velocity, noisy, time, Guide(wanted, weights, exact)), expected
+        guided(velocity, noisy, time, Guide(wanted, weights, "exact" if exact else "identity")),
+        expected,
     )
 
 
@@ -48,14 +53,11 @@ def seam(shipped, demonstrations):
     ]
 
     def jump(mode):
-        policy = Policy(shipped, mode)
-        size_px = policy.card.model.vision.image_px
-        first, later = (
-            np.stack([fit_square(video[i], size_px) for video in videos]) for i in (5, 15)
-        )
-        old = policy.infer(first, TASK, states[5], np.zeros(0), 0, seed=0)
+        policy = Pi05Policy(load_checkpoint(shipped), mode)
+        first, later = ([[video[i] for video in videos]] for i in (5, 15))
+        old = policy.infer(Query(first, states[[5]], TASK, np.zeros(0), 0, seed=0)).actions
         # The arm is not where the old chunk was planned from, nor quite where it meant to be.
-        new = policy.infer(later, TASK, states[15] + 0.5, old[10:], 4, seed=1)
+        new = policy.infer(Query(later, states[[15]] + 0.5, TASK, old[10:], 4, seed=1)).actions
         return np.abs(new[4] - old[14]).mean()
 
     return jump
@@ -66,14 +68,39 @@ def test_rtc_joins_a_relative_action_chunk_to_the_last(seam, mode):
     assert seam(mode) < seam("none") * 0.8
 
 
-def test_steps_and_joints_beyond_the_prefix_do_not_guide(shipped, monkeypatch):
-    policy, guides = Policy(shipped), []
-    monkeypatch.setattr(
-        "evorl.policy.inference.sample", lambda _m, _o, noise, it: guides.append(it) or noise
-    )
-    size_px, state = policy.card.model.vision.image_px, np.full(14, 20.0)
-    prefix = state + np.arange(7)[:, None]
-    policy.infer(np.zeros((3, size_px, size_px, 3), np.uint8), TASK, state, prefix, 30, seed=0)
-    (guide,) = guides
+def test_steps_and_joints_beyond_the_prefix_do_not_guide():
+    guide = Rtc.named("exact", 0).guide(torch.zeros(1, 50, 16), 7, 14, delay_steps=30)
     assert guide.weights[0, :7, :14].min() > 0.999
     assert guide.weights.count_nonzero() == 7 * 14
+
+
+def test_the_default_is_trained_where_the_checkpoint_takes_the_delay_and_else_exact():
+    def mode(name, trained_delay_steps, delay_steps):
+        rtc = Rtc.named(name, trained_delay_steps)
+        return rtc.guide(torch.zeros(1, 50, 16), 40, 14, delay_steps).mode
+
+    assert [mode("auto", 5, delay) for delay in (1, 5, 6)] == ["trained", "trained", "exact"]
+    assert mode("auto", 0, 0) == "exact"
+    with pytest.raises(PolicyError, match=r"delay is 6 steps.*at most 5"):
+        mode("trained", 5, 6)
+    with pytest.raises(PolicyError, match="not trained with RTC"):
+        mode("trained", 0, 0)
+
+
+def test_exact_guidance_through_the_model_equals_finite_differences(shipped):
+    """One Euler step, from the time 1, gives noise − v + 5 (e − Jᵀe)."""
+    torch.manual_seed(0)
+    checkpoint = load_checkpoint(shipped)
+    model, images = checkpoint.model, np.full((1, 3, 64, 64, 3), 99, np.uint8)
+    model.config = replace(model.config, flow_steps=1)
+    observation = checkpoint.transforms.observation(images, [TASK], np.full((1, 14), 20.0))
+    noise, wanted, *directions = torch.randn(6, 1, 50, 16)
+    guide = Rtc.named("exact", 0).guide(wanted, 30, 14, 4)
+    denoised = sample(model, observation, noise)
+    error = guide.weights * (wanted - denoised)
+    pull = (sample(model, observation, noise, guide) - denoised) / 5
+    for step in directions:
+        ahead, behind = (sample(model, observation, noise + it * step) for it in (0.01, -0.01))
+        expected = (error * (ahead - behind) / 0.02).sum().item()
+        assert (pull * step).sum().item() == pytest.approx(expected, abs=0.005)
+        assert abs((error * step).sum() - expected) > 0.5  # which is what identity gives

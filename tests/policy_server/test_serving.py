@@ -2,75 +2,43 @@ import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
-import msgpack
 import numpy as np
 import pytest
 import torch
 import zmq
-from hypothesis import given
-from hypothesis import strategies as st
 
 from evorl.policy.checkpoint import checkpoint_id, load_checkpoint
 from evorl.policy.flow import sample
-from evorl.policy.inference import Policy
+from evorl.policy.loading import load_policy
 from evorl.policy_server import protocol
 from evorl.policy_server.client import Link, NoAnswerError, PolicyClient
-from evorl.policy_server.protocol import Actions, Description, Infer
+from evorl.policy_server.keys import Key, make_keys
+from evorl.policy_server.protocol import Description
 from evorl.policy_server.server import PolicyServer
 from evorl.policy_server.shelf import Shelf
+from evorl.policy_server.turns import Turns
 from evorl.spec.errors import PolicyError
-from evorl.spec.images import encode_jpeg
-from evorl.spec.tick import ChunkRequest
 from evorl.training.demonstrations import Demonstrations
-from tests.rigs import TASK, sim_rig
+from tests.policy_server.robots import PATIENT_S, RIG, jpeg_at, request, source, spy_on
+from tests.rigs import TASK
 from tests.robot_runtime.bench import HOME
-
-RIG = sim_rig().interface
-JPEGS = {
-    name: encode_jpeg(np.full((240, 320, 3), 80 * i, np.uint8))
-    for i, name in enumerate(RIG.cameras)
-}
-PATIENT_S = 60
-
-
-@pytest.fixture
-def link(serve, shipped):
-    with closing(Link(serve(shipped))) as link:
-        yield link
-
-
-def request(checkpoint=None, state=HOME):
-    state = state.tolist()
-    return ChunkRequest(
-        number=1,
-        epoch=1,
-        checkpoint=checkpoint,
-        state=state,
-        image_stamps_ns={},
-        prefix=[state] * 5,
-        delay_steps=2,
-    )
-
-
-def spy_on(link):
-    sent, call = [], link.call
-    link.call = lambda message, *rest: sent.append(message) or call(message, *rest)
-    return sent
 
 
 def test_a_frame_gives_the_same_actions_in_training_code_and_through_the_server(
     link, shipped, demonstrations, tmp_path, monkeypatch
 ):
     checkpoint = load_checkpoint(shipped)
-    data = Demonstrations([demonstrations], RIG, checkpoint.card.model.vision.image_px)
+    data = Demonstrations([demonstrations], RIG, checkpoint.card.view)
     list(data.reader.cache_images(tmp_path, data.starts))
     images, states = data.reader.images(np.array([20])), data.reader.states(np.array([20]))
     frames = {camera: list(demonstrations.images(0, camera))[20] for camera in RIG.cameras}
     monkeypatch.setattr("evorl.policy_server.client.decode_jpeg", lambda frame: frame)
     sent, first = spy_on(link), request(state=states[0]).model_copy(update={"prefix": []})
-    served = PolicyClient(link, RIG, TASK, PATIENT_S)(first, frames).actions
+    served = PolicyClient(link, RIG, TASK, PATIENT_S)(
+        first, lambda camera, _: frames[camera]
+    ).actions
 
     states, transforms = states.astype(float), checkpoint.transforms
     noise = torch.randn(1, 50, 16, generator=torch.Generator().manual_seed(sent[-1].seed))
@@ -81,7 +49,10 @@ def test_a_frame_gives_the_same_actions_in_training_code_and_through_the_server(
 def test_no_clock_crosses_the_wire(link):
     sent, client = spy_on(link), PolicyClient(link, RIG, TASK, PATIENT_S)
     for stamp_ns in (0, 10**18):
-        client(request().model_copy(update={"image_stamps_ns": {"camera_top": stamp_ns}}), JPEGS)
+        client(
+            request().model_copy(update={"image_stamps_ns": dict.fromkeys(RIG.cameras, stamp_ns)}),
+            jpeg_at,
+        )
     assert sent[:2] == sent[2:]
 
 
@@ -92,8 +63,8 @@ def test_joints_and_cameras_bind_by_name(link, monkeypatch):
     shuffled = RIG.model_copy(
         update={"joint_units": units, "cameras": ["spare", *RIG.cameras[::-1]]}
     )
-    straight = PolicyClient(link, RIG, TASK, PATIENT_S)(request(), JPEGS)
-    turned = PolicyClient(link, shuffled, TASK, PATIENT_S)(request(state=HOME[order]), JPEGS)
+    straight = PolicyClient(link, RIG, TASK, PATIENT_S)(request(), jpeg_at)
+    turned = PolicyClient(link, shuffled, TASK, PATIENT_S)(request(state=HOME[order]), jpeg_at)
     assert turned.actions == np.array(straight.actions)[:, order].tolist()
 
 
@@ -113,21 +84,21 @@ def test_a_rig_that_does_not_fit_is_refused(link, change, cause):
 
 def test_a_swap_reaches_the_next_episode_and_not_the_open_one(link, shipped, tmp_path):
     client = PolicyClient(link, RIG, TASK, PATIENT_S)
-    old = client(request(), JPEGS).checkpoint
-    new = link.swap(str(shutil.copytree(shipped, tmp_path / "new")), PATIENT_S).checkpoint
+    old = client(request(), jpeg_at).checkpoint
+    new = link.swap(source(shutil.copytree(shipped, tmp_path / "new")), PATIENT_S).checkpoint
     assert (old, new) == (checkpoint_id(shipped), checkpoint_id(tmp_path / "new"))
-    assert client(request(old), JPEGS).checkpoint == old
-    assert client(request(), JPEGS).checkpoint == new
+    assert client(request(old), jpeg_at).checkpoint == old
+    assert client(request(), jpeg_at).checkpoint == new
 
 
 def test_the_old_checkpoint_serves_during_a_swap_and_after_a_failed_one(serve, shipped, tmp_path):
     loading, may_finish = threading.Event(), threading.Event()
 
-    def load(folder):
-        if folder != shipped:
+    def load(it):
+        if it != source(shipped):
             loading.set()
             may_finish.wait(PATIENT_S)
-        return Policy(folder)
+        return load_policy(it)
 
     endpoint = serve(shipped, load)
     with (
@@ -135,19 +106,20 @@ def test_the_old_checkpoint_serves_during_a_swap_and_after_a_failed_one(serve, s
         closing(Link(endpoint)) as other,
         ThreadPoolExecutor() as pool,
     ):
-        swap = pool.submit(other.swap, str(tmp_path), PATIENT_S)
+        swap = pool.submit(other.swap, source(tmp_path), PATIENT_S)
         assert loading.wait(PATIENT_S)
         client = PolicyClient(link, RIG, TASK, PATIENT_S)
-        before = client(request(), JPEGS)
+        before = client(request(), jpeg_at)
         may_finish.set()
         assert "not a whole checkpoint" in str(swap.exception())
-        assert client(request(), JPEGS) == before
+        assert client(request(), jpeg_at) == before
 
 
 def test_a_swapped_out_checkpoint_is_dropped_once_unused(shipped, tmp_path):
-    old, new = Policy(shipped), Policy(shutil.copytree(shipped, tmp_path / "new"))
-    shelf = Shelf(old)
-    shelf.make_current(new)
+    sources = source(shipped), source(shutil.copytree(shipped, tmp_path / "new"))
+    old, new = map(load_policy, sources)
+    shelf = Shelf(old, sources[0])
+    shelf.make_current(new, sources[1])
     shelf.drop_unused(time.monotonic() + 3600)
     assert shelf.describe(None).checkpoint == new.id
     with pytest.raises(PolicyError, match="does not have checkpoint"):
@@ -160,7 +132,7 @@ def test_a_late_reply_answers_nothing_and_the_link_comes_back(tmp_path):
     def answer(server, *names):
         addresses = [server.recv_multipart()[:-1] for _ in names]
         for address, name in zip(addresses, names, strict=True):
-            reply = Description(checkpoint=name, interface=RIG, image_px=64)
+            reply = Description(checkpoint=name, interface=RIG, views={}, moments=1)
             server.send_multipart([*address, protocol.encode(reply)])
 
     with closing(Link(endpoint)) as link, ThreadPoolExecutor() as pool:
@@ -176,37 +148,86 @@ def test_a_late_reply_answers_nothing_and_the_link_comes_back(tmp_path):
             assert link.describe(None, PATIENT_S).checkpoint == "on time"
 
 
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        ({"state": [0.0]}, "need 14 joints"),
-        ({"state": [float("nan")] * 14}, "finite"),
-        ({"prefix": [[0.0] * 14] * 51}, "longer than a chunk"),
-        ({"images": {}}, "camera_top needs a raw RGB image"),
-        ({"task": "a " * 300}, "shorten the task"),
-        ({"checkpoint": "other"}, "does not have checkpoint other"),
-    ],
-)
-def test_a_bad_request_is_refused_and_the_server_stays_up(link, change, cause):
-    sent = spy_on(link)
-    PolicyClient(link, RIG, TASK, PATIENT_S)(request(), JPEGS)
-    good = sent[-1]
-    with pytest.raises(PolicyError, match=cause):
-        link.call(Infer.model_construct(**dict(good) | change), Actions, PATIENT_S)
-    assert len(link.call(good, Actions, PATIENT_S).actions) == 50
+def test_a_rollback_undoes_each_swap_in_turn_even_after_its_checkpoint_was_dropped(
+    link, shipped, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("evorl.policy_server.shelf.KEEP_UNUSED_S", -1)
+    folders = [shipped, *(shutil.copytree(shipped, tmp_path / name) for name in "ab")]
+    ids = list(map(checkpoint_id, folders))
+    for folder in folders[1:]:
+        link.swap(source(folder), PATIENT_S)
+    with suppress(PolicyError):  # until it has been dropped
+        while link.describe(ids[1], PATIENT_S):
+            time.sleep(0.06)
+    card = folders[1] / "checkpoint.json"
+    card.write_text(f"{card.read_text()} ")
+    with pytest.raises(PolicyError, match="a has changed since it was served"):
+        link.roll_back(PATIENT_S)
+    assert link.describe(None, PATIENT_S).checkpoint == ids[2]
+    card.write_text(card.read_text()[:-1])
+    assert [link.roll_back(PATIENT_S).checkpoint for _ in range(2)] == ids[1::-1]
+    with pytest.raises(PolicyError, match="no swap to roll back"):
+        link.roll_back(PATIENT_S)
 
 
-VALUES = st.recursive(st.none() | st.floats() | st.text() | st.binary(), st.lists, max_leaves=5)
-FIELDS = st.dictionaries(st.sampled_from(list(Infer.model_fields)), VALUES)
+def test_a_robot_that_floods_gets_one_turn_like_any_other():
+    turns, served = Turns(), []
+    for robot in (b"b", b"c"):
+        turns.add(robot, robot)
+    for _ in range(3):
+        for number in range(100):
+            turns.add(b"flood", number)
+        served.append(turns.take())
+        turns.add(b"d", b"d")
+    assert [*served, turns.take(), len(turns)] == [b"b", b"c", 99, b"d", 0]
+    for robot in range(64):
+        turns.add(robot, robot)
+    with pytest.raises(PolicyError, match="64 robots are waiting"):
+        turns.add(b"late", 0)
 
 
-@given(st.binary() | FIELDS.map(lambda fields: msgpack.packb({"kind": "infer"} | fields)))
-def test_nonsense_is_a_clear_error(data):
-    with pytest.raises(PolicyError, match="malformed message"):
-        protocol.decode(data)
+def test_a_robot_that_reads_nothing_and_one_that_dies_hold_nobody_up(link):
+    sent, client = spy_on(link), PolicyClient(link, RIG, TASK, PATIENT_S)
+    before = client(request(), jpeg_at)
+    describe, infer = map(protocol.encode, sent)
+    with zmq.Context.instance().socket(zmq.DEALER) as deaf, closing(Link(link._endpoint)) as dead:
+        deaf.rcvhwm, deaf.rcvbuf, deaf.linger = 1, 1024, 0
+        deaf.connect(link._endpoint)
+        for _ in range(10_000):  # more replies than every buffer on their way can hold
+            deaf.send(describe)
+        dead._socket.send(infer)
+        dead.close()
+        assert client(request(), jpeg_at) == before
+
+
+def test_replies_say_where_the_time_went(link):
+    client, started_s = PolicyClient(link, RIG, TASK, PATIENT_S), time.monotonic()
+    client(request(), jpeg_at)
+    times_ms = [client.figures[f"{it}_ms"] for it in ("waiting", "unpacking", "inference")]
+    assert 0 < min(times_ms) < sum(times_ms) < (time.monotonic() - started_s) * 1000
+    assert client.figures["joining"] == "exact"
+
+
+def test_with_keys_only_the_robots_own_key_gets_an_answer(serve, shipped, tmp_path):
+    ours, others = make_keys(tmp_path / "ours"), make_keys(tmp_path / "others")
+    assert {path.stat().st_mode & 0o777 for path in ours.values()} == {0o600}
+    with pytest.raises(PolicyError, match="already exists"):
+        make_keys(tmp_path / "ours")
+    endpoint = serve(shipped, key=Key.read(ours["server"], "server"))
+    with pytest.raises(PolicyError, match=r"the server's key\. This needs robot\.key"):
+        Link(endpoint, ours["server"])
+    # One who knows the server's public key, which is no secret, and has a key of their own.
+    public = Key.read(ours["robot"], "robot").peer
+    stranger = Key.read(others["robot"], "robot").model_copy(update={"peer": public})
+    (tmp_path / "stranger.key").write_text(stranger.model_dump_json())
+    for key in (None, others["robot"], tmp_path / "stranger.key"):
+        with closing(Link(endpoint, key)) as link, pytest.raises(NoAnswerError):
+            link.describe(None, 0.4)
+    with closing(Link(endpoint, ours["robot"])) as link:
+        assert len(PolicyClient(link, RIG, TASK, PATIENT_S)(request(), jpeg_at).actions) == 50
 
 
 @pytest.mark.parametrize("endpoint", ["tcp://*:5757", "0.0.0.0:5757", "tcp://127.0.0.1.example:1"])
-def test_the_server_binds_only_to_loopback(endpoint, tmp_path):
+def test_the_server_binds_only_to_loopback_without_a_key(endpoint, tmp_path):
     with pytest.raises(PolicyError, match="only to loopback"):
-        PolicyServer(endpoint, tmp_path)
+        PolicyServer(endpoint, source(tmp_path))

@@ -6,6 +6,7 @@ from evorl.policy.config import PRESETS
 from evorl.policy.flow import flow_loss
 from evorl.spec.control import Event
 from evorl.spec.errors import DatasetError
+from evorl.spec.views import View
 from evorl.training import sft
 from evorl.training.demonstrations import Demonstrations
 from evorl.training.initial import new_checkpoint
@@ -31,7 +32,7 @@ def demonstration(ending):
 
 
 def load(dataset):
-    return Demonstrations([dataset], dataset.card.interface, PRESETS["small"].vision.image_px)
+    return Demonstrations([dataset], dataset.card.interface, View.square(64))
 
 
 def test_only_the_driven_moving_frames_of_successful_demonstrations_are_sampled(tmp_path):
@@ -51,7 +52,7 @@ def test_only_the_driven_moving_frames_of_successful_demonstrations_are_sampled(
 
 def test_the_loss_is_the_error_over_valid_steps_alone():
     class Still:
-        encode = velocity = staticmethod(lambda *_: 0)
+        encode = modulations = velocity = staticmethod(lambda *_: 0)
 
     actions, noise = torch.zeros(1, 3, 2), torch.tensor([[[1.0, 3], [2, 2], [99, 99]]])
     valid = torch.tensor([[True, True, False]])

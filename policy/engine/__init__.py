@@ -1,0 +1,1 @@
+"""The GPU engine: Triton kernels for the layers, replayed from CUDA graphs."""

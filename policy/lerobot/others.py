@@ -1,0 +1,140 @@
+"""SmolVLA, π0, ACT and diffusion policies, run by LeRobot's own classes and processors."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from evorl.policy.inference import Answer, Policy, Query, best_device
+from evorl.policy.lerobot.folder import STATE, LeRobotFolder
+from evorl.policy.rtc import Rtc, overlap_weights
+from evorl.policy.weights import WeightFiles, require_numbers
+from evorl.spec.errors import PolicyError
+from evorl.spec.tick import MAX_MOMENTS
+from evorl.spec.views import View
+
+TYPES = ("smolvla", "pi0", "act", "diffusion")
+
+
+class LeRobotPolicy(Policy):
+    """Those with no RTC have each chunk faded in from the last, so that no seam is a jump."""
+
+    def __init__(self, folder: LeRobotFolder, rtc: str = "auto") -> None:
+        if rtc in ("exact", "trained"):
+            raise PolicyError(f"LeRobot's {folder.settings.type} has no {rtc} RTC. Use --rtc auto.")
+        self.interface, self._keys = folder.interface(), folder.cameras()
+        self._device, self._rtc = best_device(), Rtc.named(rtc, 0)
+        try:
+            self._load(folder)
+        except ModuleNotFoundError as error:
+            raise PolicyError(f"{folder.settings.type} needs evorl's `lerobot` extra.") from error
+        except PolicyError:
+            raise
+        except Exception as error:  # LeRobot, its parser and the Hub each raise their own
+            raise PolicyError(f"LeRobot cannot load {folder.source.location}: {error}") from error
+        config = self._policy.config
+        self.views = {camera: _view(config, key) for camera, key in self._keys.items()}
+        self.moments = config.n_obs_steps
+        self.chunk_steps = getattr(config, "chunk_size", config.n_action_steps)
+        if self.moments > MAX_MOMENTS:
+            raise PolicyError(
+                f"It looks at {self.moments} frames, and a robot sends {MAX_MOMENTS}."
+            )
+        self.warm_up(np.array(folder.ranges()[0].low))
+
+    def infer(self, query: Query) -> Answer:
+        prefix = torch.tensor(query.prefix, dtype=torch.float32).reshape(-1, query.states.shape[1])
+        is_guided = bool(len(prefix) and self._policy.supports_rtc() and self._rtc.modes)
+        with torch.no_grad():
+            torch.manual_seed(query.seed)
+            batch = self._batch(query)
+            options = self._guidance(prefix, query) if is_guided else {}
+            actions = self._after(self._policy.predict_action_chunk(batch, **options))[0].float()
+        is_faded = bool(len(prefix) and self._rtc.modes and not is_guided)
+        if is_faded:
+            weights = overlap_weights(len(prefix), query.delay_steps, len(prefix), is_linear=True)
+            actions[: len(prefix)] = torch.lerp(actions[: len(prefix)], prefix, weights[:, None])
+        joining = "identity" if is_guided else "fade" if is_faded else "none"
+        return Answer(actions.double().numpy(), joining)
+
+    def _load(self, folder: LeRobotFolder) -> None:
+        from lerobot.configs.policies import PreTrainedConfig
+        from lerobot.policies.factory import get_policy_class, make_pre_post_processors
+        from lerobot.policies.rtc.configuration_rtc import RTCConfig
+
+        config = PreTrainedConfig.from_pretrained(folder.path)
+        # ImageNet's weights would be fetched and unpickled, only to be replaced.
+        changes = {"device": self._device.type, "pretrained_backbone_weights": None}
+        if config.type == "diffusion":  # all that it predicts, so that the queue outlasts a delay
+            changes["n_action_steps"] = config.horizon - config.n_obs_steps + 1
+        if self._rtc.modes:
+            gain, schedule = self._rtc.max_gain, "LINEAR" if self._rtc.is_linear else "EXP"
+            schedules = type(RTCConfig.prefix_attention_schedule)
+            changes["rtc_config"] = RTCConfig(True, "guided", schedules[schedule], gain)
+        vars(config).update({name: it for name, it in changes.items() if hasattr(config, name)})
+        overrides: dict[str, dict[str, Any]] = {
+            "device_processor": {"device": config.device},
+            "rename_observations_processor": {"rename_map": {}},  # the keys are the model's own
+        }
+        if folder.source.tokenizer:
+            overrides["tokenizer_processor"] = {"tokenizer_name": folder.source.tokenizer}
+        self._before, self._after = make_pre_post_processors(
+            config,
+            folder.path,
+            preprocessor_overrides={it: overrides[it] for it in overrides.keys() & folder.steps},
+        )
+        self._policy = get_policy_class(config.type)(config)
+        _fill(self._policy, WeightFiles(folder.weight_paths, _without_wrappers))
+        self._policy.to(self._device).eval().requires_grad_(False)
+
+    def _batch(self, query: Query) -> dict[str, Any]:
+        def processed(images: list[Any], state: Any) -> dict[str, Any]:
+            observation: dict[str, Any] = {
+                key: torch.from_numpy(image).permute(2, 0, 1) / 255
+                for key, image in zip(self._keys.values(), images, strict=True)
+            }
+            observation |= {STATE: torch.tensor(state, dtype=torch.float32), "task": query.task}
+            return dict(self._before(observation))
+
+        moments = list(map(processed, query.images, query.states))
+        if self._policy.config.type != "diffusion":
+            return moments[-1]
+        keys = STATE, *self._keys.values()
+        return {key: torch.stack([moment[key] for moment in moments], dim=1) for key in keys}
+
+    def _guidance(self, prefix: Tensor, query: Query) -> dict[str, Any]:
+        """The processors make the old targets relative to this state, and normalise them."""
+        state = torch.tensor(query.states[-1], dtype=torch.float32)
+        chunk = self._before({STATE: state, "task": query.task, "action": prefix[None]})["action"]
+        return {
+            "prev_chunk_left_over": chunk,
+            "inference_delay": query.delay_steps,
+            "execution_horizon": self._rtc.max_overlap_steps or len(prefix),
+        }
+
+
+def _without_wrappers(name: str) -> str:
+    return name.removeprefix("model.").replace("vision_tower.vision_model.", "vision_tower.")
+
+
+def _fill(policy: torch.nn.Module, files: WeightFiles) -> None:
+    """LeRobot's own loaders go on with random weights. Of those that are tied, one will do."""
+    weights = {_without_wrappers(name): it for name, it in policy.state_dict().items()}
+    stored = {weight.data_ptr() for name, weight in weights.items() if name in files.shapes}
+    needed = {name for name, it in weights.items() if it.data_ptr() not in stored}
+    files.require_exactly(needed, frozenset(weights))
+    for name, shape in files.shapes.items():
+        if shape != weights[name].shape:
+            raise PolicyError(f"{files.path} has a size mismatch for {name}.")
+        weights[name].copy_(files[name])
+    require_numbers(weights, files.path)
+
+
+def _view(config: Any, key: str) -> View:
+    if config.type == "pi0":
+        return View.square(config.image_resolution[0], "bilinear")
+    if size_px := getattr(config, "resize_imgs_with_padding", None):
+        return View(width_px=size_px[0], height_px=size_px[1], fit="corner")
+    _, height_px, width_px = config.input_features[key].shape
+    return View(width_px=width_px, height_px=height_px, fit="whole")

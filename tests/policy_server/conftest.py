@@ -1,0 +1,11 @@
+from contextlib import closing
+
+import pytest
+
+from evorl.policy_server.client import Link
+
+
+@pytest.fixture
+def link(serve, shipped):
+    with closing(Link(serve(shipped))) as link:
+        yield link
