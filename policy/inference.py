@@ -35,6 +35,11 @@ class Query(NamedTuple):
     delay_steps: int
     seed: int
 
+    def noise(self, shape: tuple[int, ...]) -> Tensor:
+        """It depends on nothing global, which a checkpoint that is loading could be changing."""
+        generator = torch.Generator().manual_seed(self.seed)
+        return torch.randn(shape, generator=generator, dtype=torch.float32)
+
 
 class Answer(NamedTuple):
     actions: Vector
@@ -77,7 +82,7 @@ class Pi05Policy(Policy):
         images = np.stack([self._fitted(image) for image in query.images[-1]])
         observation = transforms.observation(images[None], [query.task], states)
         shape, joints = (1, config.chunk_steps, config.action_width), states.shape[1]
-        noise = torch.randn(shape, generator=torch.Generator().manual_seed(query.seed))
+        noise = query.noise(shape)
         prefix = transforms.encode_actions(query.prefix.reshape(1, -1, joints), states)
         guide = self._rtc.guide(prefix, len(query.prefix), joints, query.delay_steps)
         actions = transforms.decode_actions(self._sample(observation, noise, guide), states)
@@ -103,11 +108,11 @@ class Pi05Policy(Policy):
             from evorl.policy.engine.replay import Engine
 
             engine = Engine(self._model, len(self.views), self._rtc)
-        except torch.OutOfMemoryError:
+            engine.require_agreement()
+        except (torch.OutOfMemoryError, PolicyError):
             raise
         except Exception as error:  # Triton, its C compiler and CUDA each raise their own
             raise PolicyError(
                 f"The tuned engine cannot run here ({error}). Use --engine plain."
             ) from error
-        engine.require_agreement()
         return engine

@@ -26,7 +26,10 @@ class Stored:
         self._name = folder.resolve().name
         if hub.is_meant(source.location):
             folder = hub.download(
-                source.location, "model", ["*.json", "*.safetensors", "tokenizer/*"]
+                source.location,
+                "model",
+                allow_patterns=["*.json", "*.safetensors", "tokenizer/*"],
+                ignore_patterns=["checkpoints/*", "*training_state/*"],
             )
         elif not folder.is_dir():
             raise PolicyError(f"There is no checkpoint folder {folder}.")
@@ -34,6 +37,8 @@ class Stored:
             folder = folder / inner if (folder / inner).is_dir() else folder
         is_lerobots = (folder / CONFIG).exists() and not (folder / CARD).exists()
         self.folder, self.lerobot = folder, LeRobotFolder(folder, source) if is_lerobots else None
+        if not is_lerobots and (source.renames or source.tokenizer):
+            raise PolicyError(f"--rename and --tokenizer are for LeRobot's, and {folder} is ours.")
 
     def id(self) -> str:
         return checkpoint_id(self.folder, self._name, self.source if self.lerobot else None)

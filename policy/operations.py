@@ -21,7 +21,7 @@ class Rotation(NamedTuple):
 
     @classmethod
     def at(cls, positions: Tensor, head_width: int) -> "Rotation":
-        exponents = torch.arange(0, head_width, 2, device=positions.device) / head_width
+        exponents = torch.arange(0, head_width, 2, device=positions.device).float() / head_width
         angles = positions[..., None] / ROPE_BASE**exponents
         return cls(angles.cos(), angles.sin())
 

@@ -30,7 +30,7 @@ def overlap_weights(
     chunk_steps: int, delay_steps: int, overlap_steps: int, *, is_linear: bool = False
 ) -> Tensor:
     """1 for steps that play during inference, fading to 0 where the old chunk runs out."""
-    steps, delay_steps = torch.arange(chunk_steps), min(delay_steps, overlap_steps)
+    steps, delay_steps = torch.arange(chunk_steps).float(), min(delay_steps, overlap_steps)
     closeness = ((overlap_steps - steps) / (overlap_steps - delay_steps + 1)).clamp(0, 1)
     return closeness if is_linear else closeness * closeness.expm1() / (e - 1)
 

@@ -75,7 +75,8 @@ class Transforms:
     def encode_actions(self, actions: Vector, states: Vector) -> Tensor:
         """Absolute targets (batch, steps, joints) to the model's padded chunk."""
         normalised = self._norm.action.normalise(actions - self._origin(states))
-        chunk = torch.zeros(len(actions), self._config.chunk_steps, self._config.action_width)
+        shape = len(actions), self._config.chunk_steps, self._config.action_width
+        chunk = torch.zeros(shape, dtype=torch.float32)
         chunk[:, : actions.shape[1], : actions.shape[2]] = torch.from_numpy(normalised)
         return chunk
 

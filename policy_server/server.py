@@ -4,10 +4,10 @@ import logging
 import re
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
-from typing import NamedTuple
+from threading import Thread
+from typing import NamedTuple, TypeVar
 
 import zmq
 from zmq.auth.thread import ThreadAuthenticator
@@ -31,6 +31,7 @@ HEARTBEAT_MS = 10_000
 _LOOPBACK = re.compile(r"ipc://.+|tcp://127\.\d+\.\d+\.\d+:(\d+|\*)")
 
 log = logging.getLogger(__name__)
+Result = TypeVar("Result")
 Address = tuple[bytes, bytes]  # the connection, and the request's tag
 
 
@@ -40,10 +41,30 @@ class _Turn(NamedTuple):
     arrived_s: float
 
 
-class _Change(NamedTuple):
-    address: Address
-    loading: "Future[Policy]"
-    finish: Callable[[Policy], None]
+class _Change(Thread):
+    """Loads a checkpoint. It is a daemon, so that a long download never keeps the server alive."""
+
+    def __init__(
+        self, address: Address, load: Callable[[], Policy], finish: Callable[[Policy], None]
+    ) -> None:
+        super().__init__(daemon=True)
+        self.address, self._load, self.finish = address, load, finish
+        self.outcome: Policy | Refusal = Refusal(cause="the swap was cut short")
+        self.start()
+
+    def run(self) -> None:
+        # Only an error's words are kept, since its frames hold the whole model.
+        self.outcome = _or_refusal(self._load)
+
+
+def _or_refusal(work: Callable[[], Result]) -> Result | Refusal:
+    try:
+        return work()
+    except EvorlError as error:
+        return Refusal.of(str(error))
+    except Exception as error:  # one robot's request must not take the server from the others
+        log.exception("A request failed.")
+        return Refusal.of(f"the policy server failed: {error!r}")
 
 
 class PolicyServer:
@@ -66,7 +87,6 @@ class PolicyServer:
             self._socket = _bound_socket(endpoint, key, stack)
             self.endpoint: str = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
             self.shelf = Shelf(load(source), source)
-            self._loader = stack.enter_context(ThreadPoolExecutor(1))
             self._resources = stack.pop_all()
 
     def serve(self, should_stop: Callable[[], bool]) -> None:
@@ -78,7 +98,7 @@ class PolicyServer:
                     self._reply(address, partial(self.shelf.infer, request, arrived_s))
                 if not self._change:  # freeing a GPU's graphs could upset one that is being made
                     self.shelf.drop_unused(time.monotonic())
-                elif self._change.loading.done():
+                elif not self._change.is_alive():
                     self._reply(self._change.address, self._finish_change)
 
     def _read_requests(self) -> None:
@@ -108,28 +128,23 @@ class PolicyServer:
             raise PolicyError("another swap is still loading")
         if isinstance(request, Swap):
             finish = partial(self.shelf.make_current, source=request.source)
-            return _Change(address, self._loader.submit(self._load, request.source), finish)
+            return _Change(address, partial(self._load, request.source), finish)
         previous = self.shelf.previous
         kept = self.shelf.loaded(previous.id)
-        loading = self._loader.submit(lambda: kept or self._load(previous.source))
-        return _Change(address, loading, self.shelf.roll_back)
+        return _Change(address, lambda: kept or self._load(previous.source), self.shelf.roll_back)
 
     def _finish_change(self) -> Message:
         assert self._change is not None
         change, self._change = self._change, None
-        change.finish(policy := change.loading.result())
+        if isinstance(policy := change.outcome, Refusal):
+            return policy
+        change.finish(policy)
         log.info("Serving %s to each robot from its next episode.", policy.id)
         return self.shelf.describe()
 
     def _reply(self, address: Address, work: Callable[[], Message | None]) -> None:
-        try:
-            reply = work()
-        except EvorlError as error:
-            reply = Refusal.of(str(error))
-        except Exception as error:  # one robot's request must not take the server from the others
-            log.exception("A request failed.")
-            reply = Refusal.of(f"the policy server failed: {error!r}")
-        if reply:  # a router never waits: what a robot does not collect is dropped
+        # A router never waits: what a robot does not collect is dropped.
+        if reply := _or_refusal(work):
             self._socket.send_multipart([*address, protocol.encode(reply)])
 
 

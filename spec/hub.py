@@ -30,11 +30,11 @@ def is_meant(name: str) -> bool:
     return is_hub_id(name) and not Path(name).parent.is_dir()
 
 
-def download(repo_id: str, kind: str, patterns: list[str] | None) -> Path:
+def download(repo_id: str, kind: str, **patterns: list[str] | None) -> Path:
     """Into the Hub's own cache, where a second try goes on from. `kind` is dataset or model."""
     hub = require_hub(repo_id)
     with _explaining(f"There is no folder {repo_id}, and the Hub did not give that {kind}"):
-        return Path(hub.snapshot_download(repo_id, repo_type=kind, allow_patterns=patterns))
+        return Path(hub.snapshot_download(repo_id, repo_type=kind, **patterns))
 
 
 def push(folder: Path, repo_id: str, *, is_public: bool) -> None:

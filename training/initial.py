@@ -9,8 +9,11 @@ from evorl.policy.lerobot.reading import LeRobotPi05
 from evorl.policy.model import Pi05
 from evorl.policy.prompt import BIN_WORDS, word_tokenizer
 from evorl.policy.transforms import Normalisation, Range
+from evorl.spec.arrays import Vector
 from evorl.spec.errors import DatasetError
 from evorl.training.demonstrations import Demonstrations
+
+MAX_TIMES_THE_RANGE = 200
 
 
 def new_checkpoint(
@@ -38,6 +41,29 @@ def new_checkpoint(
 
 def _normalisation(data: Demonstrations, config: ModelConfig) -> Normalisation:
     relative = ["gripper" not in name for name in data.reader.interface.joint_units]
+    state, action = _states_and_targets(data, config, relative)
+    return Normalisation(state=Range.of(state), action=Range.of(action), relative=relative)
+
+
+def share_out_of_range(card: CheckpointCard, data: Demonstrations) -> float:
+    """Of the data's values, under statistics that it inherits. Refuses a joint that is far out."""
+    norm, shares = card.normalisation, []
+    values = _states_and_targets(data, card.model, norm.relative)
+    for scale, seen in zip((norm.state, norm.action), values, strict=True):
+        sizes = np.abs(scale.normalise(seen))
+        if (reach := sizes.max(axis=0)).max() > MAX_TIMES_THE_RANGE:
+            name = list(card.interface.joint_units)[reach.argmax()]
+            raise DatasetError(
+                f"{name} goes {reach.max():.3g} times as far in this data as the checkpoint's "
+                "statistics allow for, which would wreck it. Start from a base model."
+            )
+        shares.append((sizes > 1).mean())
+    return float(np.mean(shares))
+
+
+def _states_and_targets(
+    data: Demonstrations, config: ModelConfig, relative: list[bool]
+) -> tuple[Vector, Vector]:
     # Every frame counts. Each brings a few random steps of its chunk, to bound the memory.
     states, targets = [], []
     random = np.random.default_rng(0)
@@ -49,7 +75,7 @@ def _normalisation(data: Demonstrations, config: ModelConfig) -> Normalisation:
         steps = random.integers(valid.sum(axis=1, keepdims=True), size=(len(starts), 4))
         targets.append(np.take_along_axis(offsets, steps[..., None], axis=1))
     state, action = (np.concatenate(it).reshape(-1, len(relative)) for it in (states, targets))
-    return Normalisation(state=Range.of(state), action=Range.of(action), relative=relative)
+    return state, action
 
 
 @torch.no_grad()

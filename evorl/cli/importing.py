@@ -88,7 +88,9 @@ def import_dataset(
     name = folder.resolve().name
     if hub.is_meant(source):
         folder, name = (
-            hub.download(source, "dataset", [f"{subfolder}/*"] if subfolder else None),
+            hub.download(
+                source, "dataset", allow_patterns=[f"{subfolder}/*"] if subfolder else None
+            ),
             source,
         )
     elif not folder.is_dir():

@@ -59,7 +59,7 @@ def serve(
     from evorl.policy_server.keys import Key
     from evorl.spec.lifetime import StopFlag
 
-    should_stop = StopFlag(with_parent=with_parent)
+    is_orphan = StopFlag(signals=(), with_parent=with_parent)
     source = checkpoint_source(checkpoint, rig, rename, tokenizer)
     secret = Key.read(key, "server") if key else None
 
@@ -73,8 +73,9 @@ def serve(
     torch.set_num_threads(threads)
     load = partial(load_policy, rtc=rtc.value, engine=engine.value)
     server = PolicyServer(bind, source, load, secret)
+    is_stopped = StopFlag()  # only now, so that Ctrl-C cuts a long load short
     print(f"Serving {server.shelf.describe().checkpoint} on {server.endpoint}", flush=True)
-    server.serve(should_stop)
+    server.serve(lambda: is_stopped() or is_orphan())
 
 
 def swap(

@@ -53,7 +53,7 @@ def train(
     from evorl.spec.views import Fit, View
     from evorl.training import sft
     from evorl.training.demonstrations import Demonstrations
-    from evorl.training.initial import new_checkpoint
+    from evorl.training.initial import new_checkpoint, share_out_of_range
 
     datasets = [Dataset(root.expanduser()) for root in dataset]
     for it in datasets:
@@ -86,6 +86,12 @@ def train(
     data = Demonstrations(datasets, (parent or datasets[0]).card.interface, view)
     sft.require_memory(config)
     checkpoint = parent or new_checkpoint(config, data, seed, base)
+    if parent:
+        share = share_out_of_range(parent.card, data)
+        print(
+            f"{share:.1%} of the data's values lie outside the checkpoint's 1st to 99th "
+            "percentiles."
+        )
     weights = sum(weight.numel() for weight in checkpoint.model.parameters())
     print(f"{weights:,} weights; {len(data.episodes):,} episodes, {len(data.starts):,} frames.")
 

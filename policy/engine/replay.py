@@ -4,6 +4,7 @@ There is a graph for each RTC mode and each band of prompt lengths, and all are 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -16,7 +17,8 @@ from evorl.policy.rtc import Guide, Mode, Rtc
 from evorl.spec.errors import PolicyError
 
 PROMPT_BAND_TOKENS = 32
-MAX_PROBE_ERROR = 0.05  # root mean square, as a share of the actions'
+# Root mean squares: as shares of the actions, and of the change that guidance makes to them.
+MAX_ACTION_ERROR, MAX_PADDING_ERROR, MAX_GUIDANCE_ERROR = 0.05, 1e-5, 0.2
 
 
 class Engine:
@@ -61,20 +63,8 @@ class Engine:
         return actions
 
     def require_agreement(self) -> float:
-        """Compare every graph with the plain operations. Gives the worst error."""
-        worst, device = 0.0, self._noise.device
-        for mode, tokens in self._graphs:
-            observation, noise, guide = self._probe(mode, tokens - 1)
-            on_device = observation.to(device), noise.to(device), guide and guide.to(device)
-            expected = sample(self._model, *on_device).cpu()
-            error = float((self(observation, noise, guide) - expected).norm() / expected.norm())
-            if not error <= MAX_PROBE_ERROR:
-                raise PolicyError(
-                    f"The tuned engine's actions are {error:.1%} from the plain model's, with "
-                    f"{mode or 'no'} RTC, so it will not serve them. Use --engine plain."
-                )
-            worst = max(worst, error)
-        return worst
+        """Compare every graph with the plain operations. Gives the worst error in the actions."""
+        return max(self._probe(band) for band in {band for _, band in self._graphs})
 
     def _run(self, mode: Mode | None, count: int) -> None:
         images, tokens, token_mask = self._observation
@@ -87,15 +77,41 @@ class Engine:
             )
         self._actions.copy_(actions)
 
-    def _probe(self, mode: Mode | None, count: int) -> tuple[Observation, Tensor, Guide | None]:
-        random = torch.Generator().manual_seed(count)
+    def _probe(self, band: int) -> float:
+        """Padding and guidance are judged apart, as their faults may barely move the actions."""
+        random, config = torch.Generator().manual_seed(band), self._model.config
         images = torch.randint(256, self._observation.images.shape, generator=random)
-        tokens = torch.randint(self._model.config.vocabulary, (1, count), generator=random)
-        noise, wanted = torch.randn(2, *self._noise.shape, generator=random)
-        weights = torch.zeros_like(wanted)
-        weights[:, :3] = 1
-        guide = mode and Guide(wanted / 4, weights, mode, self._rtc.max_gain)
-        return Observation(images, tokens, tokens >= 0), noise, guide
+        prompt = torch.randint(
+            config.vocabulary, (1, band - PROMPT_BAND_TOKENS // 2), generator=random
+        )
+        observation = Observation(images, prompt, prompt >= 0)
+        noise, nudge = torch.randn(2, *self._noise.shape, generator=random)
+
+        def both(guide: Guide | None) -> tuple[Tensor, Tensor]:
+            device = self._noise.device
+            on_device = observation.to(device), noise.to(device), guide and guide.to(device)
+            return self(observation, noise, guide), sample(self._model, *on_device).cpu()
+
+        def require(what: str, seen: Tensor, expected: Tensor, limit: float) -> float:
+            if not (error := float((seen - expected).norm() / expected.norm())) <= limit:
+                raise PolicyError(
+                    f"The tuned engine's {what} is off by {error:.1%} on a probe, so it will not "
+                    "serve. Use --engine plain."
+                )
+            return error
+
+        tuned, plain = both(None)
+        self._observation.tokens.copy_((self._observation.tokens + 1) % config.vocabulary)
+        require("padding", self(observation, noise, None), tuned, MAX_PADDING_ERROR)
+        for mode in self._rtc.modes:
+            rtc = replace(self._rtc, modes=(mode,))
+            delay_steps = rtc.trained_delay_steps if mode == "trained" else config.chunk_steps // 10
+            guide = rtc.guide(
+                plain + nudge / 2, config.chunk_steps, config.action_width, delay_steps
+            )
+            guided, expected = both(guide)
+            require(f"{mode} RTC", guided - tuned, expected - plain, MAX_GUIDANCE_ERROR)
+        return require("chunk", tuned, plain, MAX_ACTION_ERROR)
 
 
 def _band(tokens: int) -> int:

@@ -1,11 +1,13 @@
 """A folder that LeRobot has saved: its settings, its processors, and the rig that it is for."""
 
+import logging
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
+from evorl.policy.checkpoint import WEIGHTS
 from evorl.policy.transforms import Range
 from evorl.policy.weights import WeightFiles
 from evorl.spec.errors import PolicyError
@@ -14,10 +16,11 @@ from evorl.spec.record import Record, first_problem
 from evorl.spec.source import CheckpointSource
 from evorl.spec.views import Fit
 
+log = logging.getLogger(__name__)
 Model = TypeVar("Model", bound=BaseModel)
 
 CONFIG, BEFORE, AFTER = "config.json", "policy_preprocessor.json", "policy_postprocessor.json"
-NOTES = "evorl.json"
+NOTES, SHARDS = "evorl.json", "model.safetensors.index.json"
 STATE, ACTION, IMAGES = "observation.state", "action", "observation.images."
 NORMALISER, RESTORER = "normalizer_processor", "unnormalizer_processor"
 RELATIVE = "relative_actions_processor"
@@ -49,6 +52,10 @@ class Pipeline(BaseModel):
     steps: list[Step]
 
 
+class Shards(BaseModel):
+    weight_map: dict[str, str] = Field(min_length=1)
+
+
 class Notes(Record):
     """What our export adds, so that it can come back with no questions."""
 
@@ -61,6 +68,11 @@ class LeRobotFolder:
     def __init__(self, path: Path, source: CheckpointSource) -> None:
         self.path, self.source = path, source
         self.settings = self.read(Settings, CONFIG)
+        if not (path / BEFORE).exists():
+            raise PolicyError(
+                f"{path} has no {BEFORE}. If an older LeRobot saved it, convert it with "
+                "`python -m lerobot.processor.migrate_policy_normalization`."
+            )
         self.steps = {
             step.registry_name.replace("delta_actions_", "relative_actions_"): step
             for name in (BEFORE, AFTER)
@@ -81,8 +93,11 @@ class LeRobotFolder:
 
     @property
     def weight_paths(self) -> list[Path]:
-        if paths := sorted(self.path.glob("model*.safetensors")):
-            return paths
+        if (self.path / WEIGHTS).exists():
+            return [self.path / WEIGHTS]
+        if (self.path / SHARDS).exists():
+            names = self.read(Shards, SHARDS).weight_map.values()
+            return [self.path / name for name in sorted({Path(it).name for it in names})]
         hint = " Merge its adapter into the model first." * any(self.path.glob("adapter_*"))
         raise PolicyError(
             f"{self.path} is not a whole checkpoint: it has no model.safetensors.{hint}"
@@ -138,6 +153,8 @@ class LeRobotFolder:
                 f"{location} has no joint {min(absent)}. It has {', '.join(joints)}. "
                 "Match them with --rename THEIRS=OURS."
             )
+        if not stated:
+            log.warning("%s names no joints, so they are taken as: %s", location, ", ".join(joints))
         units = {name: rig.joint_units[name] for name in joints}
         reach = np.abs([state.low, state.high]).max(axis=0)
         for unit, least in _LEAST_REACH.items():

@@ -47,9 +47,12 @@ class LeRobotPolicy(Policy):
         prefix = torch.tensor(query.prefix, dtype=torch.float32).reshape(-1, query.states.shape[1])
         is_guided = bool(len(prefix) and self._policy.supports_rtc() and self._rtc.modes)
         with torch.no_grad():
-            torch.manual_seed(query.seed)
             batch = self._batch(query)
             options = self._guidance(prefix, query) if is_guided else {}
+            if width := getattr(self._policy.config, "max_action_dim", None):
+                options["noise"] = query.noise((1, self.chunk_steps, width)).to(self._device)
+            elif self._policy.config.type == "diffusion":  # its scheduler draws noise of its own
+                torch.manual_seed(query.seed)
             actions = self._after(self._policy.predict_action_chunk(batch, **options))[0].float()
         is_faded = bool(len(prefix) and self._rtc.modes and not is_guided)
         if is_faded:
@@ -64,8 +67,9 @@ class LeRobotPolicy(Policy):
         from lerobot.policies.rtc.configuration_rtc import RTCConfig
 
         config = PreTrainedConfig.from_pretrained(folder.path)
-        # ImageNet's weights would be fetched and unpickled, only to be replaced.
-        changes = {"device": self._device.type, "pretrained_backbone_weights": None}
+        # A backbone's weights would be fetched, and ImageNet's unpickled, only to be replaced.
+        changes: dict[str, Any] = {"pretrained_backbone_weights": None, "load_vlm_weights": False}
+        changes["device"] = self._device.type
         if config.type == "diffusion":  # all that it predicts, so that the queue outlasts a delay
             changes["n_action_steps"] = config.horizon - config.n_obs_steps + 1
         if self._rtc.modes:
@@ -91,7 +95,7 @@ class LeRobotPolicy(Policy):
     def _batch(self, query: Query) -> dict[str, Any]:
         def processed(images: list[Any], state: Any) -> dict[str, Any]:
             observation: dict[str, Any] = {
-                key: torch.from_numpy(image).permute(2, 0, 1) / 255
+                key: torch.from_numpy(image).permute(2, 0, 1).float() / 255
                 for key, image in zip(self._keys.values(), images, strict=True)
             }
             observation |= {STATE: torch.tensor(state, dtype=torch.float32), "task": query.task}

@@ -23,7 +23,6 @@ _KNOWN_STEPS |= {"rename_observations_processor", "to_batch_processor", "device_
 class _Settings(BaseModel):
     """Those that change the actions. A value that we do not compute with is refused."""
 
-    type: Literal["pi05"]
     chunk_size: PositiveInt = 50
     num_inference_steps: PositiveInt = 10
     rtc_training_max_delay: int = Field(default=0, ge=0)
@@ -37,6 +36,8 @@ class LeRobotPi05:
     """Everything but the weights is checked at once."""
 
     def __init__(self, folder: LeRobotFolder) -> None:
+        if (kind := folder.settings.type) != "pi05":
+            raise PolicyError(f"{folder.path} is a {kind}. Only π0.5 can be converted or trained.")
         self._folder, self._settings = folder, folder.read(_Settings, CONFIG)
         self._require_known_processing()
         self.tokenizer = self._read_tokenizer()

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
@@ -128,11 +129,22 @@ def test_the_engine_gives_the_plain_actions_whatever_it_was_asked_before(model, 
         assert error < TOLERANCE
 
 
-def test_a_wrong_kernel_is_caught_at_load(model, monkeypatch):
-    rtc = Rtc.named("identity", 0)
-    assert Engine(model, 2, rtc).require_agreement() < TOLERANCE
-    monkeypatch.setattr(Fused, "gated", lambda _, *inputs: PLAIN.gated(*inputs) / 4)
-    with pytest.raises(PolicyError, match=r"from the plain model's.*--engine plain"):
+FAULTS = {
+    "chunk": ("gated", lambda _, *inputs: PLAIN.gated(*inputs) / 4),
+    "padding": ("attention", lambda _, own, cached, it: PLAIN.attention(own, cached, it | True)),
+    "exact RTC": ("add_and_norm", lambda _, *it: [x.detach() for x in PLAIN.add_and_norm(*it)]),
+}
+
+
+@pytest.mark.parametrize("fault", [None, *FAULTS])
+def test_a_wrong_kernel_is_caught_at_load(model, monkeypatch, fault):
+    monkeypatch.setattr(model, "config", replace(CONFIG, max_prompt_tokens=32))
+    rtc = Rtc.named("exact" if fault in (None, "exact RTC") else "none", 0)
+    if not fault:
+        assert Engine(model, 2, rtc).require_agreement() < TOLERANCE
+        return
+    monkeypatch.setattr(Fused, *FAULTS[fault])
+    with pytest.raises(PolicyError, match=f"{fault} is off by .*--engine plain"):
         Engine(model, 2, rtc).require_agreement()
 
 

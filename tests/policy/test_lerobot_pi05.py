@@ -221,3 +221,15 @@ def test_anything_amiss_is_fatal_and_named(copy, spoil, cause):
 def test_what_the_files_do_not_say_is_asked_for(tuned, said, cause):
     with pytest.raises(PolicyError, match=cause):
         load_policy(source(tuned, **said))
+
+
+def test_shards_are_read_by_their_index_and_a_stray_file_is_not(tuned, copy):
+    stored = load_file(copy / "model.safetensors")
+    save_file({name: it * 2 for name, it in stored.items()}, copy / "model_old.safetensors")
+    shards = {name: f"model-{number % 2}.safetensors" for number, name in enumerate(stored)}
+    for shard in set(shards.values()):
+        save_file({name: it for name, it in stored.items() if shards[name] == shard}, copy / shard)
+    (copy / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    (copy / "model.safetensors").unlink()
+    read, expected = (Stored(source(it)).checkpoint().model.state_dict() for it in (copy, tuned))
+    torch.testing.assert_close(read, expected, atol=0, rtol=0)

@@ -1,6 +1,8 @@
+import gc
 import shutil
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
@@ -231,3 +233,32 @@ def test_with_keys_only_the_robots_own_key_gets_an_answer(serve, shipped, tmp_pa
 def test_the_server_binds_only_to_loopback_without_a_key(endpoint, tmp_path):
     with pytest.raises(PolicyError, match="only to loopback"):
         PolicyServer(endpoint, source(tmp_path))
+
+
+def test_a_failed_swap_frees_its_model_at_once(serve, shipped):
+    made = []
+
+    def load(it):
+        made.append(weakref.ref(policy := load_policy(source(shipped))))
+        if it != source(shipped):
+            raise PolicyError("it failed its probe")
+        return policy
+
+    with closing(Link(serve(shipped, load))) as link:
+        gc.disable()
+        try:
+            with pytest.raises(PolicyError, match="failed its probe"):
+                link.swap(source("other"), PATIENT_S)
+            assert [it() is None for it in made] == [False, True]
+        finally:
+            gc.enable()
+
+
+def test_a_loader_that_changes_torchs_default_type_changes_no_action(link):
+    client = PolicyClient(link, RIG, TASK, PATIENT_S)
+    before = client(request(), jpeg_at)
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        assert client(request(), jpeg_at) == before
+    finally:
+        torch.set_default_dtype(torch.float32)

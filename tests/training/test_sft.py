@@ -9,7 +9,7 @@ from evorl.spec.errors import DatasetError
 from evorl.spec.views import View
 from evorl.training import sft
 from evorl.training.demonstrations import Demonstrations
-from evorl.training.initial import new_checkpoint
+from evorl.training.initial import new_checkpoint, share_out_of_range
 from tests.episodes.takes import SIZE_PX, corrected_take, record
 from tests.robot_runtime.bench import Bench
 
@@ -68,3 +68,12 @@ def test_training_lowers_the_loss_and_repeats_from_its_seed(demonstrations, tmp_
     )
     assert first == second
     assert np.mean(first[-10:]) < 0.5 * np.mean(first[:5])
+
+
+def test_inherited_statistics_are_reported_on_and_refused_where_a_joint_never_moved(demonstrations):
+    data = load(demonstrations)
+    card = new_checkpoint(PRESETS["small"], data, 0).card
+    assert 0 < share_out_of_range(card, data) <= 0.02
+    card.normalisation.action.high[13] = card.normalisation.action.low[13] + 1e-8
+    with pytest.raises(DatasetError, match=r"right_gripper\.pos goes"):
+        share_out_of_range(card, data)
