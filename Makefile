@@ -13,8 +13,10 @@ install: .venv/run-installed egl
 demo: install
 	$(BIN)/evorl demo
 
+# The real nodes run in real time, so they have the machine to themselves.
 test: .venv/dev-installed egl
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/end_to_end
+	$(BIN)/pytest tests/end_to_end
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
