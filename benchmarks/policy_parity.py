@@ -46,6 +46,16 @@ class Lean(theirs.Reference):
             weight.copy_(files[name])
 
 
+def linear(inputs, weight, bias=None, plain=torch.nn.functional.linear):
+    """A bfloat16 product's own rounding, ten times as fast where the CPU has no such unit."""
+    return plain(inputs.float(), weight.float(), None if bias is None else bias.float()).to(
+        weight.dtype
+    )
+
+
+torch.nn.functional.linear = linear
+
+
 def save(folder: Path) -> None:
     tokenizer = theirs.save_tokenizer(folder / "words")
     settings = {"text_tokenizer_name": tokenizer, "rtc_training_max_delay": 6}
