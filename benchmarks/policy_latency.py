@@ -19,13 +19,13 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from benchmarks.random_models import scramble, with_products_in
 from evorl.policy.config import PRESETS
 from evorl.policy.engine.replay import Engine
 from evorl.policy.flow import sample, step_modulations
 from evorl.policy.lerobot.names import parts_of
 from evorl.policy.model import Observation, Pi05
 from evorl.policy.rtc import Rtc
-from tests.policy.models import scramble, with_products_in
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 IS_GPU = DEVICE.type == "cuda"

@@ -14,10 +14,10 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from benchmarks.random_models import empty_model
 from evorl.policy.config import PRESETS
 from evorl.policy.engine.replay import Engine
 from evorl.policy.rtc import Rtc
-from tests.policy.models import empty_model
 
 
 def compile_for(capability):

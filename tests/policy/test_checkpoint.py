@@ -7,12 +7,12 @@ from lerobot.policies.pi05.configuration_pi05 import PI05Config
 from lerobot.policies.pi05.modeling_pi05 import PI05Pytorch
 from safetensors.torch import load_file, save_file
 
+from benchmarks.random_models import empty_model
 from evorl.policy.checkpoint import checkpoint_id, load_checkpoint
 from evorl.policy.config import PRESETS
 from evorl.policy.lerobot import names
 from evorl.policy.transforms import Range
 from evorl.spec.errors import PolicyError
-from tests.policy.models import empty_model
 
 
 @pytest.fixture

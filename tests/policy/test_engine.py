@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from benchmarks.random_models import scramble, with_products_in
 from evorl.policy.config import ModelConfig, StreamConfig, VisionConfig
 from evorl.policy.engine.fused import Fused
 from evorl.policy.engine.replay import Engine
@@ -19,7 +20,6 @@ from evorl.policy.model import Observation, Pi05
 from evorl.policy.operations import PLAIN, Modulation, Rotation
 from evorl.policy.rtc import Rtc
 from evorl.spec.errors import PolicyError
-from tests.policy.models import scramble, with_products_in
 
 DEVICE = best_device()
 # The interpreter has no bfloat16, and a GPU multiplies float32 with fewer bits.

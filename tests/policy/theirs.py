@@ -12,9 +12,9 @@ from lerobot.processor import NormalizerProcessorStep, RelativeActionsProcessorS
 from tokenizers.processors import TemplateProcessing
 from transformers import PreTrainedTokenizerFast
 
+from benchmarks.random_models import scramble
 from evorl.policy.inference import Query
 from evorl.policy.prompt import word_tokenizer
-from tests.policy.models import scramble
 from tests.rigs import TASK, sim_rig
 from tests.robot_runtime.bench import HOME
 

@@ -1,4 +1,4 @@
-"""Models for tests."""
+"""Models with no trained weights. It needs only torch, and the tests use it too."""
 
 import torch
 
