@@ -34,7 +34,14 @@ setup(
     ],
     extras_require={
         "hub": ["huggingface-hub>=0.30"],
-        "learn": ["safetensors>=0.6", "tokenizers>=0.20", "torch>=2.7", "transformers>=4.50"],
+        "learn": [
+            "accelerate>=1.10",
+            "safetensors>=0.6",
+            "tensorboard>=2.16",
+            "tokenizers>=0.20",
+            "torch>=2.7",
+            "transformers>=4.50",
+        ],
         "realsense": ["pyrealsense2>=2.55"],
         "sim": ["mujoco>=3.3"],
         "ros": [

@@ -8,12 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from evorl.episodes.dataset import Dataset
-from evorl.policy.config import PRESETS
-from evorl.spec.views import View
-from evorl.training import sft
-from evorl.training.demonstrations import Demonstrations
-from evorl.training.initial import new_checkpoint
+from evorl.cli.learn import train
+from evorl.episodes.reader import FrameReader
 
 
 def main() -> None:
@@ -21,15 +17,9 @@ def main() -> None:
     parser.add_argument("dataset", type=Path)
     parser.add_argument("output", type=Path)
     arguments = parser.parse_args()
-    dataset = Dataset(arguments.dataset)
-    interface, size_px = dataset.card.interface, PRESETS["small"].vision.image_px
-    data = Demonstrations([dataset], interface, View.square(size_px))
-    checkpoint = new_checkpoint(PRESETS["small"], data, seed=0)
-    shape = len(interface.cameras), size_px, size_px, 3
-    data.reader.images = lambda frames: np.zeros((len(frames), *shape), np.uint8)
-    *_, loss = sft.train(checkpoint, data, sft.RECIPES["small"])
-    checkpoint.save(arguments.output)
-    print(f"Saved {arguments.output}; last loss {loss:.4f}")
+    images = FrameReader.images
+    FrameReader.images = lambda reader, frames: np.zeros_like(images(reader, frames))
+    train([arguments.dataset], arguments.output)
 
 
 if __name__ == "__main__":

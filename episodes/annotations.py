@@ -1,6 +1,7 @@
 """What RW-RL adds to a LeRobot dataset. LeRobot drops unknown keys, so it has its own files."""
 
 from collections.abc import Collection
+from itertools import pairwise
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, StringConstraints
@@ -64,6 +65,7 @@ class Provenance(Record):
     imported_from: str | None = None
     scene: str | None = None
     round: int | None = None
+    evaluation: bool = False
 
 
 class Subtask(Record):
@@ -83,6 +85,7 @@ class EpisodeLabels(Record):
     round: Count | None = None
     outcome: Outcome | None = None  # None is unlabelled, and never counts as a success
     discarded: bool = False
+    evaluation: bool = False  # it judges a policy, so nothing may learn from it
     quality: int | None = Field(default=None, ge=1, le=5)
     mistakes: Count | None = None
     note: Text | None = None
@@ -103,6 +106,14 @@ class EpisodeCard(EpisodeLabels, Provenance):
     idle_frames: int  # before the one that shows how the first motion begins
 
     @property
+    def may_teach(self) -> bool:
+        return not (self.discarded or self.evaluation)
+
+    @property
+    def kept(self) -> Span:
+        return self.trim or (0, self.frames)
+
+    @property
     def human_frames(self) -> int:
         return self._frames_under(ControlSource.HUMAN)
 
@@ -112,13 +123,17 @@ class EpisodeCard(EpisodeLabels, Provenance):
 
     @property
     def takeovers(self) -> int:
-        """Changes from the policy to a human, however many holds lie between."""
-        driver, count = None, 0
-        for source, _, _ in self.control:
-            if source is not ControlSource.HOLD:
-                count += driver is ControlSource.POLICY and source is ControlSource.HUMAN
-                driver = source
-        return count
+        return len(self.takeover_frames)
+
+    @property
+    def takeover_frames(self) -> list[tuple[int, int]]:
+        """The policy's last frame and the human's first, however many holds lie between."""
+        driven = (run for run in self.control if run[0] is not ControlSource.HOLD)
+        return [
+            (end - 1, start)
+            for (before, _, end), (after, start, _) in pairwise(driven)
+            if before is ControlSource.POLICY and after is ControlSource.HUMAN
+        ]
 
     @property
     def corrections(self) -> list[Span]:
@@ -131,7 +146,7 @@ class EpisodeCard(EpisodeLabels, Provenance):
         spans = merged((start, end) for source, start, end in self.control if source in sources)
         if not (self.trim or self.excluded):
             return spans
-        first, last = self.trim or (0, self.frames)
+        first, last = self.kept
         return without(spans, [(0, first), (last, self.frames), *self.excluded])
 
     def _frames_under(self, wanted: ControlSource) -> int:

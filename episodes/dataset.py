@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import BaseModel, ConfigDict, RootModel, ValidationError
+from pydantic import BaseModel, ConfigDict, RootModel
 
 from evorl.episodes.annotations import FORMAT_VERSION, DatasetCard, EpisodeCard
 from evorl.episodes.columns import Columns, from_table
@@ -18,9 +18,7 @@ from evorl.episodes.layout import EPISODES_PER_CHUNK, Layout, describe_unreadabl
 from evorl.episodes.video import read_video
 from evorl.spec.arrays import Image
 from evorl.spec.errors import DatasetError
-from evorl.spec.record import first_problem
-
-Model = TypeVar("Model", bound=BaseModel)
+from evorl.spec.record import Model, read_record
 
 
 class Totals(BaseModel):
@@ -67,7 +65,9 @@ class Dataset:
         try:
             return _read(Totals, layout.info)
         except DatasetError as error:
-            raise DatasetError(f"{error}. `evorl dataset publish` makes it again.") from None
+            raise DatasetError(
+                f"{str(error).rstrip('.')}. `evorl dataset publish` makes it again."
+            ) from None
 
     def count_whole(self, count: int) -> int:
         """A copy made while recording may lack its last episodes' files. Those do not count."""
@@ -104,6 +104,18 @@ class Dataset:
 
     def images(self, episode: int, camera: str) -> Iterator[Image]:
         return read_video(self.layout.video(camera, episode))
+
+    def views(self, card: EpisodeCard, cameras: Sequence[str]) -> Iterator[list[Image]]:
+        """Each frame's images in turn, with every video decoded once."""
+        videos = [self.images(card.episode_index, camera) for camera in cameras]
+        for frame in range(card.frames + 1):
+            images = [next(video, None) for video in videos]
+            for camera, image in zip(cameras, images, strict=True):
+                if (image is None) != (frame == card.frames):
+                    path = self.layout.video(camera, card.episode_index)
+                    raise DatasetError(f"{path} does not have {card.frames} frames")
+            if frame < card.frames:
+                yield cast(list[Image], images)
 
     def tasks(self) -> list[str]:
         path = self.layout.tasks
@@ -170,12 +182,7 @@ def read_table(path: Path, names: Sequence[str] | None = None) -> pa.Table:
 
 
 def _read(model: type[Model], path: Path) -> Model:
-    try:
-        return model.model_validate_json(path.read_bytes())
-    except OSError as error:
-        raise DatasetError(f"{path} cannot be read: {error.strerror}") from error
-    except ValidationError as error:
-        raise DatasetError(f"{path} is damaged: {first_problem(error)}") from error
+    return read_record(model, path, DatasetError)
 
 
 @contextmanager

@@ -5,10 +5,13 @@ An episode's file is its images one after another, frame by frame, and then wher
 
 import hashlib
 import os
-from collections.abc import Sequence
-from itertools import pairwise, zip_longest
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from math import inf
 from pathlib import Path
-from typing import cast
+from uuid import uuid4
 
 import numpy as np
 
@@ -24,7 +27,7 @@ class CachedEpisode:
     def __init__(self, path: Path, frames: int, cameras: int, view: View) -> None:
         self._view = view
         self._file, self._cameras = path.open("rb", buffering=0), cameras
-        self._table_at = path.stat().st_size - 8 * (frames * cameras + 1)
+        self._table_at = os.fstat(self._file.fileno()).st_size - 8 * (frames * cameras + 1)
 
     def views(self, frame: int) -> list[Image]:
         descriptor, first = self._file.fileno(), self._table_at + 8 * frame * self._cameras
@@ -39,31 +42,46 @@ class CachedEpisode:
 class FrameCache:
     def __init__(self, folder: Path, cameras: Sequence[str], view: View) -> None:
         self._folder, self._cameras, self._view = folder, cameras, view
+        self._lock = threading.Lock()
+        self._room_bytes = inf
+        self._spare: list[tuple[Path, int]] = []
 
     def open(self, dataset: Dataset, card: EpisodeCard) -> CachedEpisode | None:
-        path = self._path(dataset, card)
-        return (
-            CachedEpisode(path, card.frames, len(self._cameras), self._view)
-            if path.exists()
-            else None
-        )
+        with suppress(FileNotFoundError):
+            path = self._path(dataset, card)
+            return CachedEpisode(path, card.frames, len(self._cameras), self._view)
+        return None
+
+    def bound(self, max_bytes: float, wanted: Iterable[tuple[Dataset, EpisodeCard]]) -> None:
+        """From now on the folder stays this small. What was least recently wanted goes first."""
+        keep, files = {self._path(*episode) for episode in wanted}, []
+        for path in self._folder.glob("*.frames"):
+            with suppress(FileNotFoundError):  # another run may share the folder
+                if path in keep:
+                    os.utime(path)
+                stat = path.stat()
+                files.append((path in keep, stat.st_mtime_ns, path, stat.st_size))
+        self._room_bytes = max_bytes - sum(size for *_, size in files)
+        self._spare = [(path, size) for *_, path, size in sorted(files, reverse=True)]
+        self._make_room(0)
+        self._spare = [(path, size) for path, size in self._spare if path not in keep]
 
     def fill(self, dataset: Dataset, card: EpisodeCard) -> None:
-        if (path := self._path(dataset, card)).exists():
+        """Once one has not fitted, no more are tried."""
+        if self._room_bytes < 0 or (path := self._path(dataset, card)).exists():
             return
-        staged, edges = path.with_suffix(f".{os.getpid()}.{id(card)}"), [0]
-        videos = [dataset.images(card.episode_index, camera) for camera in self._cameras]
+        staged, edges = path.with_suffix(f".{uuid4().hex}.frames"), [0]
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             with staged.open("wb") as file:
-                for _, *images in zip_longest(range(card.frames), *videos):
-                    for camera, image in zip(self._cameras, images, strict=True):
-                        if image is None or len(edges) > card.frames * len(videos):
-                            video = dataset.layout.video(camera, card.episode_index)
-                            raise DatasetError(f"{video} does not have {card.frames} frames")
-                        edges.append(edges[-1] + file.write(self._view.pack(cast(Image, image))))
+                for images in dataset.views(card, self._cameras):
+                    for packed in map(self._view.pack, images):
+                        if not self._make_room(len(packed) + 8):
+                            return
+                        edges.append(edges[-1] + file.write(packed))
                 file.write(np.array(edges, "<i8").tobytes())
-            install(staged, path)
+            with suppress(FileNotFoundError):
+                install(staged, path)
         except OSError as error:
             raise DatasetError(
                 f"Cannot cache frames in {self._folder}: {error.strerror}."
@@ -71,14 +89,22 @@ class FrameCache:
         finally:
             staged.unlink(missing_ok=True)
 
+    def _make_room(self, size_bytes: int) -> bool:
+        with self._lock:
+            self._room_bytes -= size_bytes
+            while self._room_bytes < 0 and self._spare:
+                path, freed_bytes = self._spare.pop()
+                path.unlink(missing_ok=True)
+                self._room_bytes += freed_bytes
+            return self._room_bytes >= 0
+
     def _path(self, dataset: Dataset, card: EpisodeCard) -> Path:
-        """Named for the videos themselves, so that it can never stand for others."""
-        videos = [dataset.layout.video(camera, card.episode_index) for camera in self._cameras]
-        stats = [video.stat() for video in videos if video.exists()]
-        facts = (
-            card.take_id,
-            self._cameras,
-            self._view,
-            [(it.st_size, it.st_mtime_ns) for it in stats],
-        )
-        return self._folder / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.frames"
+        return self._folder / f"{footage_key(dataset, card, self._cameras, self._view)}.frames"
+
+
+def footage_key(dataset: Dataset, card: EpisodeCard, cameras: Sequence[str], use: object) -> str:
+    """A name for what is made from these videos, which can never stand for others."""
+    videos = [dataset.layout.video(camera, card.episode_index) for camera in cameras]
+    stats = [video.stat() for video in videos if video.exists()]
+    facts = card.take_id, cameras, use, [(it.st_size, it.st_mtime_ns) for it in stats]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]

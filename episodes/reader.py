@@ -4,6 +4,8 @@ import os
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from math import inf
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -68,7 +70,7 @@ class Selection:
         return left
 
 
-class _Recent(Generic[Value]):
+class Recent(Generic[Value]):
     """What was last used. A forked worker starts afresh, as it must not share a file's position."""
 
     def __init__(self, size: int) -> None:
@@ -76,7 +78,7 @@ class _Recent(Generic[Value]):
         self._values: OrderedDict[object, Value] = OrderedDict()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Recent, (self._size,)
+        return Recent, (self._size,)
 
     def get(self, key: object, load: Callable[[], Value]) -> Value:
         if self._owner != os.getpid():
@@ -105,7 +107,7 @@ class FrameReader:
     ) -> None:
         self.interface = interface or datasets[0].card.interface
         self._view = view
-        self._cache: FrameCache | None = None
+        self._cache: Callable[[], FrameCache] | None = None
         self.episodes: list[tuple[Dataset, EpisodeCard]] = []
         for dataset in datasets:
             name = str(dataset.layout.root)
@@ -114,9 +116,9 @@ class FrameReader:
             self.episodes += [(dataset, card) for card in dataset.episodes()]
         lengths = [card.frames for _, card in self.episodes]
         self.first_indices: Indices = np.cumsum([0, *lengths], dtype=np.int64)
-        self._tables: _Recent[tuple[Floats, Floats]] = _Recent(TABLES_KEPT)
-        self._videos: _Recent[VideoReader] = _Recent(OPEN_VIDEOS)
-        self._cached: _Recent[CachedEpisode | None] = _Recent(OPEN_CACHE_FILES)
+        self._tables: Recent[tuple[Floats, Floats]] = Recent(TABLES_KEPT)
+        self._videos: Recent[VideoReader] = Recent(OPEN_VIDEOS)
+        self._cached: Recent[CachedEpisode | None] = Recent(OPEN_CACHE_FILES)
 
     def __len__(self) -> int:
         return int(self.first_indices[-1])
@@ -166,21 +168,35 @@ class FrameReader:
 
     def chunks(self, indices: Indices, steps: int, within: Selection) -> Chunks:
         """The actions from each frame on. A chunk stops where its run in `within` does."""
-        ahead, left = np.arange(steps), within.frames_left(indices)[:, None]
-        places = zip(self._places(indices), np.minimum(ahead, left - 1), strict=True)
-        actions = [self.vectors(episode)[1][frame + step] for (episode, frame), step in places]
-        return Chunks(np.array(actions), ahead < left)
+        left = within.frames_left(indices)
+        return Chunks(self.actions(indices, steps, left), np.arange(steps) < left[:, None])
 
-    def cache_images(self, folder: Path, selection: Selection) -> Iterator[None]:
-        """Decode the selection's episodes into the folder, once. Yields for each, as it is done."""
+    def actions(self, indices: Indices, steps: int, frames_left: Indices) -> Floats:
+        """Past the frames that each has left, its last action repeats."""
+        ahead = np.minimum(np.arange(steps), frames_left[:, None] - 1)
+        places = zip(self._places(indices), ahead, strict=True)
+        return np.array([self.vectors(episode)[1][frame + it] for (episode, frame), it in places])
+
+    def cache_images(
+        self, folder: Path, selection: Selection, max_bytes: float = inf
+    ) -> Iterator[None]:
+        """Decode the selection's episodes into the folder, once, as far as they fit.
+
+        Yields for each, as it is done. From then on, a frame is the same whether cached or not.
+        """
+        cache = self.use_cache(folder)
+        wanted = [self.episodes[it] for it in self.episodes_in(selection)]
+        cache.bound(max_bytes, wanted)
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            yield from pool.map(lambda episode: cache.fill(*episode), wanted)
+        self.use_cache(folder)
+
+    def use_cache(self, folder: Path) -> FrameCache:
         if self._view is None:
             raise ValueError("a frame cache needs the reader's view")
-        self._cache = cache = FrameCache(folder, self.interface.cameras, self._view)
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            yield from pool.map(
-                lambda it: cache.fill(*self.episodes[it]), self.episodes_in(selection)
-            )
-        self._cached = _Recent(OPEN_CACHE_FILES)
+        self._cache = partial(FrameCache, folder, self.interface.cameras, self._view)
+        self._cached = Recent(OPEN_CACHE_FILES)
+        return self._cache()
 
     def _places(self, indices: Indices) -> Iterator[tuple[int, int]]:
         return map(self.locate, indices.tolist())
@@ -197,7 +213,7 @@ class FrameReader:
     def _views(self, episode: int, frame: int) -> list[Image]:
         dataset, card = self.episodes[episode]
         cache = self._cache
-        if cache and (cached := self._cached.get(episode, lambda: cache.open(dataset, card))):
+        if cache and (cached := self._cached.get(episode, lambda: cache().open(dataset, card))):
             return cached.views(frame)
 
         def view(camera: str) -> Image:
@@ -207,6 +223,8 @@ class FrameReader:
                 )
 
             image = self._videos.get((episode, camera), open_video).image(frame)
-            return self._view.of(image) if self._view else image
+            if self._view is None:
+                return image
+            return self._view.unpack(self._view.pack(image)) if cache else self._view.of(image)
 
         return [view(camera) for camera in self.interface.cameras]

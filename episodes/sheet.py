@@ -59,6 +59,7 @@ def counts(text: str) -> list[int]:
 _EPISODE_CELLS: dict[str, Callable[[str], Any]] = {
     "outcome": outcome_in,
     "discarded": _flag,
+    "evaluation": _flag,
     "quality": _whole_number,
     "mistakes": _whole_number,
     "round": _whole_number,
@@ -99,6 +100,7 @@ def write_sheet(episodes: Iterable[EpisodeCard], file: IO[str]) -> None:
         shown = {
             "outcome": card.outcome or "unlabelled",
             "discarded": "yes" if card.discarded else "no",
+            "evaluation": "yes" if card.evaluation else "no",
             "trim": show_spans([card.trim] if card.trim else []),
             "excluded": show_spans(card.excluded),
             "stage_attempts": " ".join(map(str, card.stage_attempts)),

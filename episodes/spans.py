@@ -43,6 +43,26 @@ def without(spans: Iterable[Span], holes: Iterable[Span]) -> list[Span]:
     return [(start, end) for start, end in result if start < end]
 
 
+def common(spans: list[Span], others: list[Span]) -> list[Span]:
+    """The frames in both. Each list is in order, and apart."""
+    result, at = [], 0
+    for start, end in spans:
+        while at < len(others) and others[at][1] <= start:
+            at += 1
+        for other_start, other_end in others[at:]:
+            if other_start >= end:
+                break
+            result.append((max(start, other_start), min(end, other_end)))
+    return result
+
+
+def mask_of(spans: Iterable[Span], frames: int) -> NDArray[np.bool_]:
+    mask = np.zeros(frames, bool)
+    for start, end in spans:
+        mask[start:end] = True
+    return mask
+
+
 def parse_span(text: str) -> Span:
     """`40..90` is the form that no spreadsheet takes for a date or a time."""
     if not (match := re.fullmatch(r"\s*(\d{1,9})\s*(?:\.\.|…|:)\s*(\d{1,9})\s*", text)):

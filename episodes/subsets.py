@@ -1,17 +1,10 @@
 """Which frames of an episode each subset takes: never a discarded, trimmed or excluded one."""
 
-from collections import defaultdict
 from collections.abc import Callable
-from pathlib import Path
-
-import numpy as np
 
 from evorl.episodes.annotations import EpisodeCard
-from evorl.episodes.columns import from_table
-from evorl.episodes.dataset import Dataset, read_table
-from evorl.episodes.spans import Span, merged, without
+from evorl.episodes.spans import Span, without
 from evorl.spec.control import ControlSource, EpisodeKind, Outcome
-from evorl.spec.errors import DatasetError
 
 Subset = Callable[[EpisodeCard], list[Span]]
 
@@ -24,38 +17,27 @@ def successes(card: EpisodeCard) -> list[Span]:
     return everything(card) if card.outcome is Outcome.SUCCESS else []
 
 
+def driven(card: EpisodeCard) -> list[Span]:
+    """All that a policy could learn from: no hold, no idle lead-in and no evaluation."""
+    spans = card.usable([ControlSource.POLICY, ControlSource.HUMAN]) if card.may_teach else []
+    return without(spans, [(0, card.idle_frames)])
+
+
 def demonstrations(card: EpisodeCard) -> list[Span]:
-    """The driven frames of successful ones, from the first motion on."""
-    spans = _human_frames(card, EpisodeKind.DEMONSTRATION)
-    return spans and without(spans, [(0, card.idle_frames)])
+    """The driven frames of successful ones."""
+    return driven(card) if _is_a_success(card, EpisodeKind.DEMONSTRATION) else []
+
+
+def rollouts(card: EpisodeCard) -> list[Span]:
+    """The driven frames of episodes in which the policy succeeded alone."""
+    return driven(card) if _is_a_success(card, EpisodeKind.AUTONOMOUS) else []
 
 
 def corrections(card: EpisodeCard) -> list[Span]:
     """The human frames of successful intervention episodes."""
-    return _human_frames(card, EpisodeKind.INTERVENTION)
-
-
-def selected(scores: Path, dataset: Dataset) -> Subset:
-    """The frames that a table of scores marks as `selected`, in its rows for this dataset."""
-    names = ["dataset", "episode_index", "frame_index", "selected"]
-    columns, root = from_table(read_table(scores, names)), dataset.layout.root.resolve()
-    listed = np.unique(columns["dataset"]).tolist()
-    ours = [it for it in listed if (scores.parent / it).resolve() == root]
-    ours = ours or [it for it in listed if Path(it).name == root.name]
-    if len(ours) != 1:
-        raise DatasetError(f"{scores} must name {root} once, and names {', '.join(listed)}.")
-    rows = (columns["dataset"] == ours[0]) & columns["selected"].astype(bool)
-    frames: dict[int, list[Span]] = defaultdict(list)
-    for episode, frame in zip(*(columns[it][rows].tolist() for it in names[1:3]), strict=True):
-        frames[episode].append((frame, frame + 1))
-
-    def subset(card: EpisodeCard) -> list[Span]:
-        unselected = without([(0, card.frames)], merged(frames.get(card.episode_index, [])))
-        return without(everything(card), unselected)
-
-    return subset
-
-
-def _human_frames(card: EpisodeCard, kind: EpisodeKind) -> list[Span]:
-    is_wanted = card.kind is kind and card.outcome is Outcome.SUCCESS and not card.discarded
+    is_wanted = _is_a_success(card, EpisodeKind.INTERVENTION)
     return card.usable([ControlSource.HUMAN]) if is_wanted else []
+
+
+def _is_a_success(card: EpisodeCard, kind: EpisodeKind) -> bool:
+    return card.kind is kind and card.outcome is Outcome.SUCCESS and card.may_teach

@@ -1,15 +1,12 @@
 """A checkpoint: a folder with a model's weights, its tokenizer and a card that describes it."""
 
 import hashlib
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from pydantic import NonNegativeInt, ValidationError
+from pydantic import NonNegativeInt
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 from tokenizers import Tokenizer
@@ -19,9 +16,9 @@ from evorl.policy.model import Pi05
 from evorl.policy.transforms import Normalisation, Transforms
 from evorl.policy.weights import CPU, WeightFiles
 from evorl.spec.errors import PolicyError
-from evorl.spec.files import sync
+from evorl.spec.files import new_folder
 from evorl.spec.interface import Interface
-from evorl.spec.record import Record, first_problem
+from evorl.spec.record import Record, read_record, write_record
 from evorl.spec.source import CheckpointSource
 from evorl.spec.views import Fit, View
 
@@ -35,6 +32,7 @@ class CheckpointCard(Record):
     normalisation: Normalisation
     image_fit: Fit = "area"
     trained_delay_steps: NonNegativeInt = 0  # the longest RTC delay that it was trained with
+    is_advantage_conditioned: bool = False  # by RECAP, so it is asked for good actions
     tasks: list[str]
     parent: str | None = None
     training: dict[str, Any] = {}  # the data and the settings, for people to read
@@ -56,48 +54,40 @@ class Checkpoint:
 
     def save(self, folder: Path) -> None:
         with new_folder(folder) as staged:
-            (staged / CARD).write_text(self.card.model_dump_json(indent=2) + "\n", encoding="utf-8")
-            self.tokenizer.save(str(staged / TOKENIZER))
-            save_tensors(self.model.state_dict(), staged / WEIGHTS)
+            self.write(staged)
 
-
-@contextmanager
-def new_folder(folder: Path) -> Iterator[Path]:
-    """Gives a place to fill. The folder appears whole or not at all."""
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".saving-") as scratch:
-            (staged := Path(scratch) / "checkpoint").mkdir()
-            yield staged
-            for path in (*staged.rglob("*"), staged):
-                sync(path)
-            staged.rename(folder)
-            sync(folder.parent)
-    except (OSError, SafetensorError) as error:
-        raise PolicyError(f"Cannot write {folder}: {error}") from error
+    def write(self, folder: Path) -> None:
+        write_record(folder / CARD, self.card)
+        (folder / TOKENIZER).write_text(self.tokenizer.to_str(pretty=True), encoding="utf-8")
+        save_tensors(self.model.state_dict(), folder / WEIGHTS)
 
 
 def save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
-    save_file(tensors, path)
+    try:
+        save_file(tensors, path)
+    except SafetensorError as error:
+        raise OSError(str(error)) from error
     path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes it private
 
 
-def load_checkpoint(
-    folder: Path, device: torch.device = CPU, products: torch.dtype = torch.float32
-) -> Checkpoint:
+def load_description(folder: Path) -> tuple[CheckpointCard, Tokenizer]:
+    """All of it but the weights."""
     if not folder.is_dir():
         raise PolicyError(f"There is no checkpoint folder {folder}.")
     for name in (CARD, TOKENIZER, WEIGHTS):
         if not (folder / name).is_file():
             raise PolicyError(f"{folder} is not a whole checkpoint: it has no {name}.")
+    card = read_record(CheckpointCard, folder / CARD, PolicyError)
     try:
-        card = CheckpointCard.model_validate_json((folder / CARD).read_bytes())
-    except ValidationError as error:
-        raise PolicyError(f"{folder / CARD} is not valid: {first_problem(error)}") from error
-    try:
-        tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+        return card, Tokenizer.from_file(str(folder / TOKENIZER))
     except Exception as error:  # the library raises nothing narrower
         raise PolicyError(f"{folder / TOKENIZER} cannot be read: {error}") from error
+
+
+def load_checkpoint(
+    folder: Path, device: torch.device = CPU, products: torch.dtype = torch.float32
+) -> Checkpoint:
+    card, tokenizer = load_description(folder)
     model = WeightFiles([folder / WEIGHTS]).model(card.model, device, products)
     return Checkpoint(card, model, tokenizer)
 

@@ -13,23 +13,29 @@ from evorl.policy.rtc import Guide
 Velocity = Callable[[Tensor], Tensor]
 
 
-def draw_flow_times(count: int, generator: torch.Generator) -> Tensor:
+def flow_times(uniform: Tensor) -> Tensor:
     """0.001 + 0.999·Beta(1.5, 1), by its inverse distribution function."""
-    return 0.001 + 0.999 * torch.rand(count, generator=generator) ** (1 / 1.5)
+    times: Tensor = 0.001 + 0.999 * uniform ** (1 / 1.5)
+    return times
 
 
-def flow_loss(
+def flow_errors(
     model: Pi05,
     observation: Observation,
     actions: Tensor,
-    valid: Tensor,
     noise: Tensor,
     time: Tensor,
+    clean: Tensor | None = None,
 ) -> Tensor:
-    """The mean squared error of the velocity, over the steps that `valid` marks."""
+    """The velocity's squared errors. `clean` marks steps given as they are (arXiv 2512.05964)."""
     noisy = torch.lerp(actions, noise, time[:, None, None])
-    velocity = model.velocity(model.encode(observation), noisy, model.modulations(time[:, None]))
-    return (velocity - (noise - actions)).square().mean(-1)[valid].mean()
+    modulations = model.modulations(time[:, None])
+    if clean is not None:
+        noisy = torch.where(clean[..., None], actions, noisy)
+        at_zero = model.modulations(time.new_zeros(1, 1))
+        modulations = torch.where(clean[..., None], at_zero, modulations)
+    velocity = model.velocity(model.encode(observation), noisy, modulations)
+    return (velocity - (noise - actions)).square()
 
 
 def guided(velocity: Velocity, noisy: Tensor, time: float, guide: Guide) -> Tensor:

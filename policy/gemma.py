@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from evorl.policy.config import ModelConfig, StreamConfig
 from evorl.policy.operations import Modulation, Operations, Rotation
+from evorl.policy.product import Product
 
 
 class Norm(nn.Module):
@@ -24,20 +25,20 @@ class Block(nn.Module):
     def __init__(self, model: ModelConfig, stream: StreamConfig, *, timed: bool) -> None:
         super().__init__()
         self.attention_norm = Norm(stream.width, timed=timed)
-        self.qkv = nn.Linear(stream.width, (model.heads + 2) * model.head_width, bias=False)
-        self.out = nn.Linear(model.heads * model.head_width, stream.width, bias=False)
+        self.qkv = Product(stream.width, (model.heads + 2) * model.head_width, bias=False)
+        self.out = Product(model.heads * model.head_width, stream.width, bias=False)
         self.mlp_norm = Norm(stream.width, timed=timed)
-        self.gate_up = nn.Linear(stream.width, 2 * stream.mlp_width, bias=False)
-        self.down = nn.Linear(stream.mlp_width, stream.width, bias=False)
+        self.gate_up = Product(stream.width, 2 * stream.mlp_width, bias=False)
+        self.down = Product(stream.mlp_width, stream.width, bias=False)
 
     def heads(self, ops: Operations, normed: Tensor, rotation: Rotation) -> Tensor:
-        return ops.heads(normed, self.qkv.weight, rotation)
+        return ops.heads(normed, self.qkv, rotation)
 
     def forward(
         self, ops: Operations, tokens: Tensor, attended: Tensor, norms: Sequence[Modulation]
     ) -> tuple[Tensor, Tensor]:
         """All that follows the attention. `norms` are this layer's two, and the one after it."""
         first, second, following = norms
-        tokens, normed = ops.add_and_norm(tokens, attended, self.out.weight, first.gate, second)
-        hidden = ops.gated(normed, self.gate_up.weight)
-        return ops.add_and_norm(tokens, hidden, self.down.weight, second.gate, following)
+        tokens, normed = ops.add_and_norm(tokens, attended, self.out, first.gate, second)
+        hidden = ops.gated(normed, self.gate_up)
+        return ops.add_and_norm(tokens, hidden, self.down, second.gate, following)

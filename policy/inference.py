@@ -12,6 +12,7 @@ from torch import Tensor
 from evorl.policy.checkpoint import Checkpoint
 from evorl.policy.flow import sample, step_modulations
 from evorl.policy.model import Observation
+from evorl.policy.prompt import with_advantage
 from evorl.policy.rtc import Guide, Rtc
 from evorl.spec.arrays import Image, Vector
 from evorl.spec.errors import PolicyError
@@ -20,9 +21,15 @@ from evorl.spec.views import View
 
 Sampler = Callable[[Observation, Tensor, Guide | None], Tensor]
 
+FIRST_GPU_WITH_BF16 = (8, 0)
+
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability() >= FIRST_GPU_WITH_BF16
 
 
 class Query(NamedTuple):
@@ -52,6 +59,7 @@ class Policy(ABC):
     views: dict[str, View]
     chunk_steps: int
     moments: int = 1
+    is_advantage_conditioned: bool = False
 
     @abstractmethod
     def infer(self, query: Query) -> Answer: ...
@@ -64,6 +72,9 @@ class Policy(ABC):
         if not np.isfinite(answer.actions).all():
             raise PolicyError("The checkpoint gives actions that are not numbers.")
 
+    def _task(self, query: Query) -> str:
+        return with_advantage(query.task) if self.is_advantage_conditioned else query.task
+
 
 class Pi05Policy(Policy):
     def __init__(
@@ -72,6 +83,7 @@ class Pi05Policy(Policy):
         card, model = checkpoint.card, checkpoint.model.eval().requires_grad_(False)
         self.interface, self.chunk_steps = card.interface, card.model.chunk_steps
         self.views = dict.fromkeys(card.interface.cameras, card.view)
+        self.is_advantage_conditioned = card.is_advantage_conditioned
         self._model, self._view, self._transforms = model, card.view, checkpoint.transforms
         self._rtc = Rtc.named(rtc, card.trained_delay_steps)
         self._sample = self._tuned_sampler() if is_tuned else self._plain_sampler()
@@ -80,7 +92,7 @@ class Pi05Policy(Policy):
     def infer(self, query: Query) -> Answer:
         config, transforms, states = self._model.config, self._transforms, query.states[-1:]
         images = np.stack([self._fitted(image) for image in query.images[-1]])
-        observation = transforms.observation(images[None], [query.task], states)
+        observation = transforms.observation(images[None], [self._task(query)], states)
         shape, joints = (1, config.chunk_steps, config.action_width), states.shape[1]
         noise = query.noise(shape)
         prefix = transforms.encode_actions(query.prefix.reshape(1, -1, joints), states)

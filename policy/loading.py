@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from evorl.policy.checkpoint import CARD, Checkpoint, checkpoint_id, load_checkpoint
-from evorl.policy.inference import Pi05Policy, Policy, best_device
+from evorl.policy.inference import Pi05Policy, Policy, best_device, has_fast_bf16
 from evorl.policy.lerobot.folder import CONFIG, LeRobotFolder
 from evorl.policy.lerobot.others import TYPES, LeRobotPolicy
 from evorl.policy.lerobot.reading import LeRobotPi05
@@ -14,8 +14,6 @@ from evorl.policy.weights import CPU
 from evorl.spec import hub
 from evorl.spec.errors import PolicyError
 from evorl.spec.source import CheckpointSource
-
-FIRST_GPU_WITH_BF16 = (8, 0)
 
 
 class Stored:
@@ -40,6 +38,10 @@ class Stored:
         if not is_lerobots and (source.renames or source.tokenizer):
             raise PolicyError(f"--rename and --tokenizer are for LeRobot's, and {folder} is ours.")
 
+    @classmethod
+    def at(cls, folder: Path) -> "Stored":
+        return cls(CheckpointSource(location=str(folder.resolve())))
+
     def id(self) -> str:
         return checkpoint_id(self.folder, self._name, self.source if self.lerobot else None)
 
@@ -54,7 +56,7 @@ class Stored:
 def load_policy(source: CheckpointSource, rtc: str = "auto", engine: str = "auto") -> Policy:
     """`engine` is `tuned`, `plain`, or `auto` for the tuned one wherever it can run."""
     stored, device = Stored(source), best_device()
-    has_bf16 = device.type == "cuda" and torch.cuda.get_device_capability() >= FIRST_GPU_WITH_BF16
+    has_bf16 = has_fast_bf16(device)
     if engine == "tuned" and not has_bf16:
         raise PolicyError("The tuned engine needs an NVIDIA GPU of the Ampere generation or later.")
     kind = stored.lerobot.settings.type if stored.lerobot else "pi05"

@@ -11,6 +11,7 @@ from torch.nn import functional
 from evorl.policy.config import ModelConfig
 from evorl.policy.gemma import Block, Norm
 from evorl.policy.operations import PLAIN, Modulation, Operations, Rotation
+from evorl.policy.product import Product
 from evorl.policy.vision import VisionEncoder
 
 MIN_TIME_PERIOD, MAX_TIME_PERIOD = 4e-3, 4.0
@@ -38,7 +39,7 @@ class Pi05(nn.Module):
         self.config = config
         prefix, expert, layers = config.prefix, config.expert, range(config.depth)
         self.vision = VisionEncoder(config.vision)
-        self.projector = nn.Linear(config.vision.width, prefix.width)
+        self.projector = Product(config.vision.width, prefix.width)
         self.embedding = nn.Embedding(config.vocabulary, prefix.width)
         self.prefix = nn.ModuleList(Block(config, prefix, timed=False) for _ in layers)
         self.action_in = nn.Linear(config.action_width, expert.width)
@@ -52,8 +53,7 @@ class Pi05(nn.Module):
     def encode(self, observation: Observation, ops: Operations = PLAIN) -> Prefix:
         images, prompt, prompt_mask = observation
         config, batch = self.config, len(images)
-        pixels = images.flatten(0, 1).permute(0, 3, 1, 2).float() / 127.5 - 1
-        seen = self.projector(self.vision(pixels).type_as(self.projector.weight))
+        seen = self.projector(self.vision(images.flatten(0, 1)))
         seen = seen.float().reshape(batch, -1, config.prefix.width)
         tokens = torch.cat([seen, self.embedding(prompt).float() * config.prefix.width**0.5], dim=1)
         visible = functional.pad(prompt_mask, (seen.shape[1], config.chunk_steps), value=True)

@@ -1,6 +1,6 @@
 """The steps of a Gemma layer, in plain torch. The engine has a kernel for each.
 
-Products run in their weight's precision. The residual stream and the norms stay in float32.
+Whatever the products' precision, the residual stream and the norms stay in float32.
 """
 
 from typing import NamedTuple
@@ -8,6 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from evorl.policy.product import Product
 
 NORM_EPSILON = 1e-6
 ROPE_BASE = 10_000.0
@@ -40,10 +42,10 @@ class Operations:
         scale, shift, _ = modulation
         return normed * (1 + scale) if shift is None else torch.addcmul(shift, normed, 1 + scale)
 
-    def heads(self, normed: Tensor, weight: Tensor, rotation: Rotation) -> Tensor:
+    def heads(self, normed: Tensor, layer: Product, rotation: Rotation) -> Tensor:
         """(batch, tokens, heads + 2, head width): the queries, the one key, and the one value."""
         cos, sin = (part[:, :, None] for part in rotation)
-        heads = _product(normed, weight).unflatten(-1, (-1, 2 * cos.shape[-1]))
+        heads = layer(normed).unflatten(-1, (-1, 2 * cos.shape[-1]))
         turning, value = heads.split([heads.shape[2] - 1, 1], dim=2)
         first, second = turning.chunk(2, -1)
         turned = torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
@@ -59,21 +61,18 @@ class Operations:
         attended = functional.scaled_dot_product_attention(rows, key, value, visible[:, None, None])
         return attended.reshape(*heads.shape[:2], -1)
 
-    def gated(self, normed: Tensor, weight: Tensor) -> Tensor:
-        gating, up = _product(normed, weight).chunk(2, -1)
-        return functional.gelu(gating, approximate="tanh") * up
+    def gated(self, normed: Tensor, layer: Product) -> Tensor:
+        gating, up = layer(normed).chunk(2, -1)
+        hidden: Tensor = functional.gelu(gating, approximate="tanh") * up
+        return hidden
 
     def add_and_norm(
-        self, tokens: Tensor, inputs: Tensor, weight: Tensor, gate: Tensor | None, then: Modulation
+        self, tokens: Tensor, inputs: Tensor, layer: Product, gate: Tensor | None, then: Modulation
     ) -> tuple[Tensor, Tensor]:
         """The residual stream with a product added, and the same through the next norm."""
-        update = _product(inputs, weight)
+        update = layer(inputs)
         tokens = tokens + (update if gate is None else gate * update)
         return tokens, self.norm(tokens, then)
 
 
 PLAIN = Operations()
-
-
-def _product(inputs: Tensor, weight: Tensor) -> Tensor:
-    return functional.linear(inputs.type_as(weight), weight)

@@ -19,15 +19,26 @@ def prompt_text(task: str, normalised_state: Vector) -> str:
     return f"Task: {task}, State: {' '.join(map(str, bins.tolist()))};\nAction: "
 
 
-def word_tokenizer(tasks: Iterable[str]) -> Tokenizer:
-    """One token for each state bin, in order, and one for each word of the prompts."""
+def with_advantage(task: str, is_positive: bool = True) -> str:
+    """As RECAP conditions a policy."""
+    return f"{task.strip()}\nAdvantage: {'positive' if is_positive else 'negative'}"
+
+
+def word_tokenizer(tasks: Iterable[str], earlier: Tokenizer | None = None) -> Tokenizer:
+    """One token for each state bin, in order, and one for each word. Earlier ones stay put."""
+    known = earlier.get_vocab() if earlier else {}
     lower_case = normalizers.Lowercase()
     split = pre_tokenizers.Sequence(
         [pre_tokenizers.Split(Regex(r"[,.:;!?]"), "removed"), pre_tokenizers.WhitespaceSplit()]
     )
     text = lower_case.normalize_str(" ".join(prompt_text(task, np.zeros(1)) for task in tasks))
     words = dict.fromkeys(
-        [*BIN_WORDS, UNKNOWN, *(word for word, _ in split.pre_tokenize_str(text))]
+        [
+            *BIN_WORDS,
+            *sorted(known, key=known.__getitem__),
+            UNKNOWN,
+            *(word for word, _ in split.pre_tokenize_str(text)),
+        ]
     )
     tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, UNKNOWN))
     tokenizer.normalizer, tokenizer.pre_tokenizer = lower_case, split

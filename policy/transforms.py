@@ -74,7 +74,7 @@ class Transforms:
 
     def encode_actions(self, actions: Vector, states: Vector) -> Tensor:
         """Absolute targets (batch, steps, joints) to the model's padded chunk."""
-        normalised = self._norm.action.normalise(actions - self._origin(states))
+        normalised = self._norm.action.normalise(actions - origin_of(states, self._norm.relative))
         shape = len(actions), self._config.chunk_steps, self._config.action_width
         chunk = torch.zeros(shape, dtype=torch.float32)
         chunk[:, : actions.shape[1], : actions.shape[2]] = torch.from_numpy(normalised)
@@ -82,8 +82,10 @@ class Transforms:
 
     def decode_actions(self, chunk: Tensor, states: Vector) -> Vector:
         normalised = chunk[..., : states.shape[-1]].cpu().double().numpy()
-        return self._norm.action.restore(normalised) + self._origin(states)
+        return self._norm.action.restore(normalised) + origin_of(states, self._norm.relative)
 
-    def _origin(self, states: Vector) -> Vector:
-        origin: Vector = (states * self._norm.relative)[:, None]
-        return origin
+
+def origin_of(states: Vector, relative: list[bool]) -> Vector:
+    """What each chunk's actions are offsets from."""
+    origin: Vector = (states * relative)[:, None]
+    return origin

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from evorl.policy.config import VisionConfig
+from evorl.policy.product import Product
 
 NORM_EPSILON = 1e-6
 
@@ -14,20 +15,18 @@ class VisionBlock(nn.Module):
         super().__init__()
         self._heads = config.heads
         self.attention_norm = nn.LayerNorm(config.width, NORM_EPSILON)
-        self.qkv = nn.Linear(config.width, 3 * config.width)
-        self.out = nn.Linear(config.width, config.width)
+        self.qkv = Product(config.width, 3 * config.width)
+        self.out = Product(config.width, config.width)
         self.mlp_norm = nn.LayerNorm(config.width, NORM_EPSILON)
-        self.up = nn.Linear(config.width, config.mlp_width)
-        self.down = nn.Linear(config.mlp_width, config.width)
+        self.up = Product(config.width, config.mlp_width)
+        self.down = Product(config.mlp_width, config.width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        normed = self.attention_norm(tokens).type_as(self.qkv.weight)
-        qkv = self.qkv(normed).unflatten(-1, (3, self._heads, -1))
+        qkv = self.qkv(self.attention_norm(tokens)).unflatten(-1, (3, self._heads, -1))
         query, key, value = qkv.permute(2, 0, 3, 1, 4)
         attended = functional.scaled_dot_product_attention(query, key, value)
         tokens = tokens + self.out(attended.transpose(1, 2).flatten(2))
-        normed = self.mlp_norm(tokens).type_as(self.up.weight)
-        hidden = functional.gelu(self.up(normed), approximate="tanh")
+        hidden = functional.gelu(self.up(self.mlp_norm(tokens)), approximate="tanh")
         output: Tensor = tokens + self.down(hidden)
         return output
 
@@ -50,7 +49,14 @@ class VisionEncoder(nn.Module):
                 nn.init.kaiming_normal_(layer.weight)
 
     def forward(self, images: Tensor) -> Tensor:
-        """(images, 3, height, width) in −1..1 to (images, patches, width)."""
-        tokens = self.patches(self.stem(images)).flatten(2).transpose(1, 2) + self.positions
+        """(images, height, width, 3) to (images, patches, width)."""
+        tokens = (
+            self.patches(self.stem(pixels_of(images))).flatten(2).transpose(1, 2) + self.positions
+        )
         output: Tensor = self.norm(self.blocks(tokens))
         return output
+
+
+def pixels_of(images: Tensor) -> Tensor:
+    """From 0..255 with the colours last, to SigLIP's −1..1 with the colours first."""
+    return images.permute(0, 3, 1, 2).float() / 127.5 - 1

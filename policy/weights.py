@@ -20,7 +20,7 @@ class WeightFiles:
     """Tensors are read one at a time, so that a model never needs its memory twice."""
 
     def __init__(self, paths: Sequence[Path], rename: Callable[[str], str] = str) -> None:
-        self.path = paths[0]
+        self.path, self._rename = paths[0], rename
         self._places: dict[str, tuple[Any, str]] = {}
         for path in paths:
             try:
@@ -47,6 +47,18 @@ class WeightFiles:
                 more = f" and {len(names) - NAMES_SHOWN} more" * (len(names) > NAMES_SHOWN)
                 listed = ", ".join(sorted(names)[:NAMES_SHOWN]) + more
                 raise PolicyError(f"{self.path} does not fit its model. {title}: {listed}.")
+
+    def fill(self, module: torch.nn.Module, unused: frozenset[str] = frozenset()) -> None:
+        """Any module, in place. Of weights that are tied, one will do."""
+        weights = {self._rename(name): it for name, it in module.state_dict().items()}
+        stored = {weight.data_ptr() for name, weight in weights.items() if name in self.shapes}
+        needed = {name for name, it in weights.items() if it.data_ptr() not in stored}
+        self.require_exactly(needed, unused | frozenset(weights))
+        for name in self.shapes.keys() & weights.keys():
+            if self.shapes[name] != weights[name].shape:
+                raise PolicyError(f"{self.path} has a size mismatch for {name}.")
+            weights[name].copy_(self[name])
+        require_numbers(weights, self.path)
 
     def model(
         self,

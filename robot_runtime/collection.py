@@ -43,6 +43,7 @@ class Collection:
         key: Path | None = None,
         shadow: bool = False,
         round: int | None = None,
+        evaluation: bool = False,
         scripted_operator: bool = False,
         episodes: int | None = None,
         seed: int = 0,
@@ -82,6 +83,7 @@ class Collection:
                 key=key and key.expanduser().resolve(),
                 shadow=shadow,
                 round=round,
+                evaluation=evaluation,
                 scripted_operator=scripted_operator,
                 episodes=episodes,
                 # A resumed dataset goes on to new scenes.

@@ -22,6 +22,7 @@ ARGUMENTS = {
     "key": "robot.key, for a server that has a key.",
     "shadow": "`true` records what the policy would do, while you drive.",
     "round": "The round to label the episodes with.",
+    "evaluation": "`true` labels the episodes as never to be trained on.",
     "operator": "`scripted` lets a script work the pedal and keys of a simulated rig.",
     "episodes": "Stop after this many kept episodes.",
 }
@@ -43,8 +44,9 @@ def _prepare(robot: str, given: dict[str, str]) -> Collection:
         raise EvorlError('Say where to record and what: dataset:=DIR task:="Insert the screw".')
     if given["operator"] not in ("", "person", "scripted"):
         raise EvorlError(f"operator must be person or scripted, not {given['operator']!r}.")
-    if given["shadow"].lower() not in ("", "true", "false"):
-        raise EvorlError(f"shadow must be true or false, not {given['shadow']!r}.")
+    for flag in ("shadow", "evaluation"):
+        if given[flag].lower() not in ("", "true", "false"):
+            raise EvorlError(f"{flag} must be true or false, not {given[flag]!r}.")
     if given["episodes"] and not (given["episodes"].isdecimal() and int(given["episodes"])):
         raise EvorlError(f"episodes must be a count from 1, not {given['episodes']!r}.")
     if given["round"] and not (given["round"].isdecimal() and len(given["round"]) <= 6):
@@ -57,6 +59,7 @@ def _prepare(robot: str, given: dict[str, str]) -> Collection:
         key=Path(given["key"]) if given["key"] else None,
         shadow=given["shadow"].lower() == "true",
         round=int(given["round"]) if given["round"] else None,
+        evaluation=given["evaluation"].lower() == "true",
         scripted_operator=given["operator"] == "scripted",
         episodes=int(given["episodes"]) if given["episodes"] else None,
     )

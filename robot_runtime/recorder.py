@@ -150,6 +150,7 @@ class Recorder:
             rig=rig.name,
             calibration_fingerprint=run.calibration.fingerprint(rig),
             round=run.round,
+            evaluation=run.evaluation,
             scene=scene if rig.is_simulated else None,
         )
         self._journal = JournalWriter(Layout(run.dataset).journals, provenance, list(rig.cameras))

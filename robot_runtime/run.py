@@ -19,6 +19,7 @@ class Run(Record):
     key: Path | None = None  # for a policy server that has one
     shadow: bool = False  # the policy is asked, and moves nothing
     round: int | None = None
+    evaluation: bool = False
     scripted_operator: bool
     episodes: int | None
     first_seed: int

@@ -1,7 +1,34 @@
 """Putting a file in place for good."""
 
 import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from evorl.spec.errors import EvorlError
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise EvorlError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def new_folder(folder: Path, scratch_in: Path | None = None) -> Iterator[Path]:
+    """Gives a place to fill. The folder appears whole or not at all."""
+    with writing(folder):
+        make_folder(folder.parent)
+        with tempfile.TemporaryDirectory(dir=scratch_in or folder.parent, prefix=".saving-") as it:
+            (staged := Path(it) / "folder").mkdir()
+            yield staged
+            for path in (*staged.rglob("*"), staged):
+                sync(path)
+            staged.rename(folder)
+            sync(folder.parent)
 
 
 def write_whole(path: Path, content: bytes) -> None:

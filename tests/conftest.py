@@ -57,3 +57,8 @@ def serve():
     stop.set()
     for thread in threads:
         thread.join()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))

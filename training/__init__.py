@@ -1,1 +1,1 @@
-"""Training a policy from episodes."""
+"""From episodes to the next checkpoint: a value model, a selection, and fine-tuning."""

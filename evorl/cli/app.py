@@ -6,10 +6,10 @@ from typing import cast
 
 import typer
 
-from evorl.cli import checkpoint, collect, dataset, rig, serve, train
+from evorl.cli import checkpoint, collect, dataset, learn, rig, serve
 from evorl.spec.errors import EvorlError
 
-LEARN_MODULES = ("safetensors", "tokenizers", "torch", "transformers")
+LEARN_MODULES = ("accelerate", "safetensors", "tensorboard", "tokenizers", "torch", "transformers")
 
 app = typer.Typer(
     help="Run a policy on a robot, correct it, record it and train it.",
@@ -21,7 +21,8 @@ app = typer.Typer(
 for command in (
     collect.demo,
     *(rig.setup, rig.calibrate, rig.doctor, collect.collect, rig.park),
-    *(train.train, serve.serve, serve.swap, serve.keys),
+    *(learn.round, learn.value, learn.select, learn.train),
+    *(serve.serve, serve.swap, serve.keys),
     rig.emulate,
 ):
     app.command()(command)

@@ -1,9 +1,9 @@
 """Words that several commands take."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
@@ -11,7 +11,6 @@ from evorl.spec.errors import EvorlError
 
 MAX_EPISODES_NAMED = 10_000_000
 
-Item = TypeVar("Item")
 DatasetArgument = Annotated[Path, typer.Argument(help="The dataset's folder.", metavar="DIR")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -42,17 +41,6 @@ def one_of(flag: str, typed: str | None, choices: Iterable[str]) -> str | None:
     if word not in (known := list(choices)):
         raise EvorlError(f"{flag} must be {', '.join(known[:-1])} or {known[-1]}, not {typed!r}.")
     return word
-
-
-def with_progress(steps: Iterable[Item], title: str, total: int) -> Iterator[Item]:
-    """On standard error, and only on a terminal, so that a report can be piped."""
-    from rich.console import Console
-    from rich.progress import track
-
-    console = Console(stderr=True)
-    yield from track(
-        steps, title, total, console=console, transient=True, disable=not console.is_terminal
-    )
 
 
 def renames(flag: str, pairs: list[str] | None) -> dict[str, str]:

@@ -63,7 +63,7 @@ def checkpoint_source(
 def require_new(folder: Path) -> Path:
     folder = folder.expanduser()
     if folder.is_file() or (folder.exists() and any(folder.iterdir())):
-        raise EvorlError(f"{folder} already exists. Name a new folder for the checkpoint.")
+        raise EvorlError(f"{folder} already exists. Name a new folder.")
     return folder
 
 

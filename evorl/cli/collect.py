@@ -47,6 +47,9 @@ def collect(
     round: Annotated[
         int | None, typer.Option(min=0, max=1_000_000, help="The round to label the episodes with.")
     ] = None,
+    evaluation: Annotated[
+        bool, typer.Option("--evaluation", help="Label the episodes as never to be trained on.")
+    ] = False,
     key: RobotKeyOption = None,
 ) -> None:
     """Record demonstrations, or a policy with your corrections."""
@@ -65,6 +68,7 @@ def collect(
         key=key,
         shadow=shadow,
         round=round,
+        evaluation=evaluation,
         scripted_operator=scripted,
         episodes=episodes,
         seed=seed,

@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 from evorl.cli import importing, label
-from evorl.cli.arguments import DatasetArgument, JsonOption, episode_numbers, one_of, with_progress
+from evorl.cli.arguments import DatasetArgument, JsonOption, episode_numbers, one_of
 from evorl.spec.errors import EvorlError
+from evorl.spec.progress import with_progress
 
 FLAWS_SHOWN = 20  # of each kind that is not damage
 
@@ -105,6 +106,7 @@ def export(
     from evorl.episodes.dataset import Dataset
     from evorl.episodes.export import Part
     from evorl.episodes.export import export as write
+    from evorl.episodes.scores import Scores
     from evorl.episodes.summary import counted
     from evorl.spec import hub
     from evorl.spec.control import EpisodeKind, Outcome
@@ -119,7 +121,7 @@ def export(
         raise EvorlError("--only selected and --scores FILE go together.")
     if push:
         hub.require_hub(push)
-    subset = subsets.selected(scores, dataset) if scores else getattr(subsets, only or "everything")
+    subset = Scores(scores).selected(dataset) if scores else getattr(subsets, only or "everything")
     if episode:
         dataset.require_episode(max(numbers := episode_numbers(episode)), len(dataset))
     cards = list(map(dataset.episode, numbers)) if episode else dataset.episodes()

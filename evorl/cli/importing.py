@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from evorl.cli.arguments import one_of, renames, with_progress
+from evorl.cli.arguments import one_of, renames
 from evorl.spec.errors import EvorlError
+from evorl.spec.progress import with_progress
 
 
 def import_dataset(

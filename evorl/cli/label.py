@@ -32,6 +32,9 @@ def label(
     discard: Annotated[
         bool | None, typer.Option("--discard/--restore", help="Leave it out of training, or not.")
     ] = None,
+    evaluation: Annotated[
+        bool | None, _option("Whether it judges a policy, and so is never trained on.")
+    ] = None,
     quality: Annotated[int | None, _option("From 1 to 5.")] = None,
     mistakes: Annotated[int | None, _option("How many.")] = None,
     instruction: Annotated[str | None, _option("The episode's prompt.")] = None,
@@ -72,6 +75,7 @@ def label(
     typed: dict[str, tuple[Any, Callable[[Any], Any]]] = {
         "outcome": (outcome, outcome_in),
         "discarded": (discard, bool),
+        "evaluation": (evaluation, bool),
         "stage_attempts": (stage_attempts, counts),
         "trim": (trim, parse_span),
         "excluded": (exclude, lambda spans: list(map(parse_span, spans))),

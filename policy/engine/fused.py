@@ -6,11 +6,14 @@ from evorl.policy.engine.attention import Attention
 from evorl.policy.engine.products import PairedProduct
 from evorl.policy.engine.residual import AddAndNorm
 from evorl.policy.operations import Modulation, Operations, Rotation
+from evorl.policy.product import Product
 
 
 class Fused(Operations):
-    def heads(self, normed: Tensor, weight: Tensor, rotation: Rotation) -> Tensor:
-        heads: Tensor = PairedProduct.apply(_rows(normed).type_as(weight), weight, *rotation)
+    def heads(self, normed: Tensor, layer: Product, rotation: Rotation) -> Tensor:
+        heads: Tensor = PairedProduct.apply(
+            _rows(normed).type_as(layer.weight), layer.weight, *rotation
+        )
         return heads.view(1, len(heads), -1, 2 * rotation.cos.shape[-1])
 
     def attention(self, heads: Tensor, cached: Tensor | None, visible: Tensor) -> Tensor:
@@ -18,15 +21,17 @@ class Fused(Operations):
         attended: Tensor = Attention.apply(_rows(heads), _rows(cached), _rows(visible))
         return attended.view(1, heads.shape[1], -1)
 
-    def gated(self, normed: Tensor, weight: Tensor) -> Tensor:
-        hidden: Tensor = PairedProduct.apply(_rows(normed).type_as(weight), weight, None, None)
+    def gated(self, normed: Tensor, layer: Product) -> Tensor:
+        hidden: Tensor = PairedProduct.apply(
+            _rows(normed).type_as(layer.weight), layer.weight, None, None
+        )
         return hidden.unsqueeze(0)
 
     def add_and_norm(
-        self, tokens: Tensor, inputs: Tensor, weight: Tensor, gate: Tensor | None, then: Modulation
+        self, tokens: Tensor, inputs: Tensor, layer: Product, gate: Tensor | None, then: Modulation
     ) -> tuple[Tensor, Tensor]:
         added, normed = AddAndNorm.apply(
-            _rows(tokens), _rows(inputs), weight, gate, then.scale, then.shift
+            _rows(tokens), _rows(inputs), layer.weight, gate, then.scale, then.shift
         )
         return added.unsqueeze(0), normed.unsqueeze(0)
 

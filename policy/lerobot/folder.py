@@ -2,22 +2,21 @@
 
 import logging
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from evorl.policy.checkpoint import WEIGHTS
 from evorl.policy.transforms import Range
 from evorl.policy.weights import WeightFiles
 from evorl.spec.errors import PolicyError
 from evorl.spec.interface import Interface
-from evorl.spec.record import Record, first_problem
+from evorl.spec.record import Model, Record, read_record
 from evorl.spec.source import CheckpointSource
 from evorl.spec.views import Fit
 
 log = logging.getLogger(__name__)
-Model = TypeVar("Model", bound=BaseModel)
 
 CONFIG, BEFORE, AFTER = "config.json", "policy_preprocessor.json", "policy_postprocessor.json"
 NOTES, SHARDS = "evorl.json", "model.safetensors.index.json"
@@ -57,11 +56,14 @@ class Shards(BaseModel):
 
 
 class Notes(Record):
-    """What our export adds, so that it can come back with no questions."""
+    """What we add to one that we save, so that it comes back with no questions."""
 
     interface: Interface
     image_fit: Fit
+    is_advantage_conditioned: bool = False
     tasks: list[str]
+    parent: str | None = None
+    training: dict[str, Any] = {}
 
 
 class LeRobotFolder:
@@ -81,12 +83,7 @@ class LeRobotFolder:
         self.notes = self.read(Notes, NOTES) if (path / NOTES).exists() else None
 
     def read(self, model: type[Model], name: str) -> Model:
-        try:
-            return model.model_validate_json((self.path / name).read_bytes())
-        except OSError as error:
-            raise PolicyError(f"{self.path / name} cannot be read: {error.strerror}.") from error
-        except ValidationError as error:
-            raise PolicyError(f"{self.path / name} is not valid: {first_problem(error)}") from error
+        return read_record(model, self.path / name, PolicyError)
 
     def step(self, name: str) -> dict[str, Any]:
         return self.steps.get(name, Step()).config
@@ -134,6 +131,15 @@ class LeRobotFolder:
                 "drive an arm. A base model needs fine-tuning first: evorl train --from."
             )
         return state, action
+
+    def relative_joints(self) -> list[bool]:
+        """As LeRobot has it: with no names to go by, even grippers are relative."""
+        step = self.step(RELATIVE)
+        words = [word.lower() for word in step.get("exclude_joints") or [] if word]
+        return [
+            bool(step.get("enabled")) and not any(word in name.lower() for word in words)
+            for name in step.get("action_names") or [""] * len(self._rig.joint_units)
+        ]
 
     def interface(self) -> Interface:
         """The rig's, with the joints and cameras in the checkpoint's order."""

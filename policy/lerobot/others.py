@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from evorl.policy.inference import Answer, Policy, Query, best_device
+from evorl.policy.lerobot import building
 from evorl.policy.lerobot.folder import STATE, LeRobotFolder
 from evorl.policy.rtc import Rtc, overlap_weights
-from evorl.policy.weights import WeightFiles, require_numbers
 from evorl.spec.errors import PolicyError
 from evorl.spec.tick import MAX_MOMENTS
-from evorl.spec.views import View
 
 TYPES = ("smolvla", "pi0", "act", "diffusion")
 
@@ -25,16 +24,11 @@ class LeRobotPolicy(Policy):
             raise PolicyError(f"LeRobot's {folder.settings.type} has no {rtc} RTC. Use --rtc auto.")
         self.interface, self._keys = folder.interface(), folder.cameras()
         self._device, self._rtc = best_device(), Rtc.named(rtc, 0)
-        try:
+        self.is_advantage_conditioned = bool(folder.notes and folder.notes.is_advantage_conditioned)
+        with building.explaining(folder):
             self._load(folder)
-        except ModuleNotFoundError as error:
-            raise PolicyError(f"{folder.settings.type} needs evorl's `lerobot` extra.") from error
-        except PolicyError:
-            raise
-        except Exception as error:  # LeRobot, its parser and the Hub each raise their own
-            raise PolicyError(f"LeRobot cannot load {folder.source.location}: {error}") from error
         config = self._policy.config
-        self.views = {camera: _view(config, key) for camera, key in self._keys.items()}
+        self.views = {camera: building.view_of(config, key) for camera, key in self._keys.items()}
         self.moments = config.n_obs_steps
         self.chunk_steps = getattr(config, "chunk_size", config.n_action_steps)
         if self.moments > MAX_MOMENTS:
@@ -62,34 +56,17 @@ class LeRobotPolicy(Policy):
         return Answer(actions.double().numpy(), joining)
 
     def _load(self, folder: LeRobotFolder) -> None:
-        from lerobot.configs.policies import PreTrainedConfig
-        from lerobot.policies.factory import get_policy_class, make_pre_post_processors
-        from lerobot.policies.rtc.configuration_rtc import RTCConfig
-
-        config = PreTrainedConfig.from_pretrained(folder.path)
-        # A backbone's weights would be fetched, and ImageNet's unpickled, only to be replaced.
-        changes: dict[str, Any] = {"pretrained_backbone_weights": None, "load_vlm_weights": False}
-        changes["device"] = self._device.type
+        config = building.read_config(folder, self._device)
         if config.type == "diffusion":  # all that it predicts, so that the queue outlasts a delay
-            changes["n_action_steps"] = config.horizon - config.n_obs_steps + 1
-        if self._rtc.modes:
+            config.n_action_steps = config.horizon - config.n_obs_steps + 1
+        if self._rtc.modes and hasattr(config, "rtc_config"):
+            from lerobot.policies.rtc.configuration_rtc import RTCConfig
+
             gain, schedule = self._rtc.max_gain, "LINEAR" if self._rtc.is_linear else "EXP"
             schedules = type(RTCConfig.prefix_attention_schedule)
-            changes["rtc_config"] = RTCConfig(True, "guided", schedules[schedule], gain)
-        vars(config).update({name: it for name, it in changes.items() if hasattr(config, name)})
-        overrides: dict[str, dict[str, Any]] = {
-            "device_processor": {"device": config.device},
-            "rename_observations_processor": {"rename_map": {}},  # the keys are the model's own
-        }
-        if folder.source.tokenizer:
-            overrides["tokenizer_processor"] = {"tokenizer_name": folder.source.tokenizer}
-        self._before, self._after = make_pre_post_processors(
-            config,
-            folder.path,
-            preprocessor_overrides={it: overrides[it] for it in overrides.keys() & folder.steps},
-        )
-        self._policy = get_policy_class(config.type)(config)
-        _fill(self._policy, WeightFiles(folder.weight_paths, _without_wrappers))
+            config.rtc_config = RTCConfig(True, "guided", schedules[schedule], gain)
+        self._before, self._after = building.stored_processors(folder, config)
+        self._policy = building.filled_policy(folder, config)
         self._policy.to(self._device).eval().requires_grad_(False)
 
     def _batch(self, query: Query) -> dict[str, Any]:
@@ -98,7 +75,10 @@ class LeRobotPolicy(Policy):
                 key: torch.from_numpy(image).permute(2, 0, 1).float() / 255
                 for key, image in zip(self._keys.values(), images, strict=True)
             }
-            observation |= {STATE: torch.tensor(state, dtype=torch.float32), "task": query.task}
+            observation |= {
+                STATE: torch.tensor(state, dtype=torch.float32),
+                "task": self._task(query),
+            }
             return dict(self._before(observation))
 
         moments = list(map(processed, query.images, query.states))
@@ -116,29 +96,3 @@ class LeRobotPolicy(Policy):
             "inference_delay": query.delay_steps,
             "execution_horizon": self._rtc.max_overlap_steps or len(prefix),
         }
-
-
-def _without_wrappers(name: str) -> str:
-    return name.removeprefix("model.").replace("vision_tower.vision_model.", "vision_tower.")
-
-
-def _fill(policy: torch.nn.Module, files: WeightFiles) -> None:
-    """LeRobot's own loaders go on with random weights. Of those that are tied, one will do."""
-    weights = {_without_wrappers(name): it for name, it in policy.state_dict().items()}
-    stored = {weight.data_ptr() for name, weight in weights.items() if name in files.shapes}
-    needed = {name for name, it in weights.items() if it.data_ptr() not in stored}
-    files.require_exactly(needed, frozenset(weights))
-    for name, shape in files.shapes.items():
-        if shape != weights[name].shape:
-            raise PolicyError(f"{files.path} has a size mismatch for {name}.")
-        weights[name].copy_(files[name])
-    require_numbers(weights, files.path)
-
-
-def _view(config: Any, key: str) -> View:
-    if config.type == "pi0":
-        return View.square(config.image_resolution[0], "bilinear")
-    if size_px := getattr(config, "resize_imgs_with_padding", None):
-        return View(width_px=size_px[0], height_px=size_px[1], fit="corner")
-    _, height_px, width_px = config.input_features[key].shape
-    return View(width_px=width_px, height_px=height_px, fit="whole")

@@ -37,7 +37,7 @@ class LeRobotPi05:
 
     def __init__(self, folder: LeRobotFolder) -> None:
         if (kind := folder.settings.type) != "pi05":
-            raise PolicyError(f"{folder.path} is a {kind}. Only π0.5 can be converted or trained.")
+            raise PolicyError(f"{folder.path} is a {kind}. Only π0.5 can be converted.")
         self._folder, self._settings = folder, folder.read(_Settings, CONFIG)
         self._require_known_processing()
         self.tokenizer = self._read_tokenizer()
@@ -54,18 +54,21 @@ class LeRobotPi05:
     def checkpoint(
         self, device: torch.device = CPU, products: torch.dtype = torch.float32
     ) -> Checkpoint:
+        return Checkpoint(self.card(), self.model(device, products), self.tokenizer)
+
+    def card(self) -> CheckpointCard:
         folder, interface = self._folder, self._folder.interface()
         state, action = folder.ranges()
-        relative = self._relative(len(interface.joint_units))
+        relative = folder.relative_joints()
         card = CheckpointCard(
             model=self.config,
             interface=interface,
             normalisation=Normalisation(state=state, action=action, relative=relative),
-            image_fit=folder.notes.image_fit if folder.notes else "bilinear",
+            image_fit="bilinear",
             trained_delay_steps=self._settings.rtc_training_max_delay,
-            tasks=folder.notes.tasks if folder.notes else [],
+            tasks=[],
         )
-        return Checkpoint(card, self.model(device, products), self.tokenizer)
+        return card.model_copy(update=dict(folder.notes or {}) | {"interface": interface})
 
     def _require_known_processing(self) -> None:
         folder = self._folder
@@ -113,12 +116,3 @@ class LeRobotPi05:
         except (KeyError, ValueError, TypeError) as error:
             cause = f"Missing: {error.args[0]}" if isinstance(error, KeyError) else error
             raise PolicyError(f"{self._files.path} is not a π0.5. {cause}.") from error
-
-    def _relative(self, joints: int) -> list[bool]:
-        """As LeRobot has it: with no names to go by, even grippers are relative."""
-        step = self._folder.step(RELATIVE)
-        words = [word.lower() for word in step.get("exclude_joints") or [] if word]
-        return [
-            bool(step.get("enabled")) and not any(word in name.lower() for word in words)
-            for name in step.get("action_names") or [""] * joints
-        ]

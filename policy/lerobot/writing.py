@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from evorl.policy.checkpoint import WEIGHTS, Checkpoint, CheckpointCard, new_folder, save_tensors
+from evorl.policy.checkpoint import WEIGHTS, Checkpoint, CheckpointCard, save_tensors
 from evorl.policy.config import PRESETS
 from evorl.policy.lerobot import folder as files
 from evorl.policy.lerobot import names
@@ -15,6 +15,7 @@ from evorl.policy.lerobot.folder import ACTION, IMAGES, STATE, Notes
 from evorl.policy.lerobot.reading import PROMPT, TOKENIZER
 from evorl.policy.model import Pi05
 from evorl.spec.errors import PolicyError
+from evorl.spec.files import new_folder
 
 Json = dict[str, Any]
 
@@ -32,7 +33,7 @@ def export(checkpoint: Checkpoint, folder: Path) -> None:
     ranges = {STATE: card.normalisation.state, ACTION: card.normalisation.action}
     statistics = {f"{key}.q01": torch.tensor(it.low) for key, it in ranges.items()}
     statistics |= {f"{key}.q99": torch.tensor(it.high) for key, it in ranges.items()}
-    notes = Notes(interface=card.interface, image_fit=card.image_fit, tasks=card.tasks)
+    notes = Notes(**{name: getattr(card, name) for name in Notes.model_fields})
     documents = {files.CONFIG: _settings(card), files.NOTES: notes.model_dump()} | _pipelines(card)
     with new_folder(folder) as staged:
         for name, document in documents.items():

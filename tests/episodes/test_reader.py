@@ -1,5 +1,6 @@
 """The training reader, against reading everything in order."""
 
+import os
 import pickle
 import shutil
 
@@ -8,7 +9,7 @@ import pytest
 
 from evorl.episodes import subsets
 from evorl.episodes.dataset import Dataset
-from evorl.episodes.reader import FrameReader
+from evorl.episodes.reader import FrameReader, Selection
 from evorl.episodes.video import VideoReader, VideoWriter
 from evorl.spec.errors import DatasetError
 from evorl.spec.images import encode_jpeg
@@ -140,3 +141,28 @@ def test_a_copy_made_while_recording_gives_its_complete_episodes(cli, tmp_path):
             with pytest.raises(DatasetError, match="a copy that is not finished"):
                 record(corrected_take(), copy, id="9")
         shutil.rmtree(copy)
+
+
+def test_a_bounded_cache_drops_the_least_recently_wanted_and_changes_no_pixel(datasets, tmp_path):
+    reader = FrameReader(datasets, view=View.square(224))
+    edges, indices = reader.first_indices, np.arange(len(reader))
+
+    def cached(episodes, max_bytes):
+        episodes = np.array(episodes)
+        list(
+            reader.cache_images(
+                tmp_path, Selection(edges[episodes], edges[episodes + 1]), max_bytes
+            )
+        )
+        return {path.name: path.stat().st_size for path in tmp_path.glob("*.frames")}
+
+    cached([0, 1, 2, 3], 1e9)
+    expected = reader.images(indices)
+    assert cached([0], 0) == {}
+    (oldest,) = cached([1], 1e9)
+    os.utime(tmp_path / oldest, (0, 0))
+    full = sum(cached([2, 3], 1e9).values())
+    after = cached([0], full)
+    assert (len(after), oldest in after, sum(after.values()) <= full) == (3, False, True)
+    assert 0 < sum(cached([0, 1, 2, 3], full / 2).values()) <= full / 2
+    assert (reader.images(indices) == expected).all()

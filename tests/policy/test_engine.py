@@ -18,6 +18,7 @@ from evorl.policy.flow import sample
 from evorl.policy.inference import best_device
 from evorl.policy.model import Observation, Pi05
 from evorl.policy.operations import PLAIN, Modulation, Rotation
+from evorl.policy.product import Product
 from evorl.policy.rtc import Rtc
 from evorl.spec.errors import PolicyError
 
@@ -53,6 +54,12 @@ def random(*shape, dtype=torch.float32, scale=1.0):
     return (scale * torch.randn(shape)).to(DEVICE, dtype)
 
 
+def product(weight):
+    layer = Product(*reversed(weight.shape), bias=False)
+    layer.load_state_dict({"weight": weight}, assign=True)
+    return layer.requires_grad_(False)
+
+
 def assert_same_both_ways(name, varying, *fixed):
     """Its results, and what they give the varying inputs when each is pulled at random."""
     seen = []
@@ -72,14 +79,14 @@ def assert_same_both_ways(name, varying, *fixed):
 @pytest.mark.parametrize("rows", [50, 140])
 def test_heads(dtype, rows):
     rotation = Rotation.at(torch.arange(rows, device=DEVICE)[None] + 800, 32)
-    weight = random(5 * 32, 136, dtype=dtype, scale=0.1)
-    assert_same_both_ways("heads", [random(1, rows, 136, dtype=dtype)], weight, rotation)
+    layer = product(random(5 * 32, 136, dtype=dtype, scale=0.1))
+    assert_same_both_ways("heads", [random(1, rows, 136, dtype=dtype)], layer, rotation)
 
 
 @pytest.mark.parametrize("rows", [50, 140])
 def test_gated(dtype, rows):
-    weight = random(2 * 72, 136, dtype=dtype, scale=0.1)
-    assert_same_both_ways("gated", [random(1, rows, 136, dtype=dtype)], weight)
+    layer = product(random(2 * 72, 136, dtype=dtype, scale=0.1))
+    assert_same_both_ways("gated", [random(1, rows, 136, dtype=dtype)], layer)
 
 
 @pytest.mark.parametrize(("rows", "times"), [(50, 1), (50, 50), (70, None)])
@@ -88,8 +95,8 @@ def test_add_and_norm(dtype, rows, times):
     if times:
         first, then = (Modulation(*random(1, times, 120).chunk(3, -1)) for _ in range(2))
     varying = [random(1, rows, 40), random(1, rows, 600, dtype=dtype)]
-    weight = random(40, 600, dtype=dtype, scale=0.05)
-    assert_same_both_ways("add_and_norm", varying, weight, first.gate, then)
+    layer = product(random(40, 600, dtype=dtype, scale=0.05))
+    assert_same_both_ways("add_and_norm", varying, layer, first.gate, then)
 
 
 @pytest.mark.parametrize(("own", "cached"), [(50, 270), (50, 10), (70, 0)])

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from evorl.policy.checkpoint import load_checkpoint
-from evorl.policy.flow import draw_flow_times, guided, sample
+from evorl.policy.flow import flow_times, guided, sample
 from evorl.policy.inference import Pi05Policy, Query
 from evorl.policy.rtc import Guide, Rtc, overlap_weights
 from evorl.spec.errors import PolicyError
@@ -18,7 +18,7 @@ def test_the_mask_is_the_papers():
 
 
 def test_flow_times_follow_beta_one_and_a_half():
-    times = draw_flow_times(100_000, torch.Generator().manual_seed(0))
+    times = flow_times(torch.rand(100_000, generator=torch.Generator().manual_seed(0)))
     beta = 0.001 + 0.999 * np.random.default_rng(0).beta(1.5, 1, 100_000)
     levels = np.linspace(0.05, 0.95, 10)
     assert np.quantile(times, levels) == pytest.approx(np.quantile(beta, levels), abs=0.01)

@@ -11,6 +11,7 @@ import pytest
 import torch
 import zmq
 
+from evorl.episodes.reader import FrameReader
 from evorl.policy.checkpoint import checkpoint_id, load_checkpoint
 from evorl.policy.flow import sample
 from evorl.policy.loading import load_policy
@@ -22,7 +23,6 @@ from evorl.policy_server.server import PolicyServer
 from evorl.policy_server.shelf import Shelf
 from evorl.policy_server.turns import Turns
 from evorl.spec.errors import PolicyError
-from evorl.training.demonstrations import Demonstrations
 from tests.policy_server.robots import PATIENT_S, RIG, jpeg_at, request, source, spy_on
 from tests.rigs import TASK
 from tests.robot_runtime.bench import HOME
@@ -32,9 +32,9 @@ def test_a_frame_gives_the_same_actions_in_training_code_and_through_the_server(
     link, shipped, demonstrations, tmp_path, monkeypatch
 ):
     checkpoint = load_checkpoint(shipped)
-    data = Demonstrations([demonstrations], RIG, checkpoint.card.view)
-    list(data.reader.cache_images(tmp_path, data.starts))
-    images, states = data.reader.images(np.array([20])), data.reader.states(np.array([20]))
+    reader = FrameReader([demonstrations], RIG, view=checkpoint.card.view)
+    list(reader.cache_images(tmp_path, reader.select()))
+    images, states = reader.images(np.array([20])), reader.states(np.array([20]))
     frames = {camera: list(demonstrations.images(0, camera))[20] for camera in RIG.cameras}
     monkeypatch.setattr("evorl.policy_server.client.decode_jpeg", lambda frame: frame)
     sent, first = spy_on(link), request(state=states[0]).model_copy(update={"prefix": []})

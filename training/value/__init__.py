@@ -1,0 +1,1 @@
+"""The value model, and the selection that it makes."""
