@@ -18,6 +18,7 @@ from evorl.episodes.dataset import Dataset
 from evorl.episodes.publish import publish_all
 from evorl.episodes.reader import FrameReader
 from evorl.spec.views import View
+from evorl.training.settings import Resources
 
 STEPS, SIZE_PX, BATCH, TIMED_CPU_S = 50, 224, 32, 8
 
@@ -30,7 +31,7 @@ def report(name: str, load, frames: int) -> None:
     while (spent_s := time.process_time() - start_s) < TIMED_CPU_S:
         load(random.integers(frames, size=BATCH))
         samples += BATCH
-    print(f"{name:28} {samples / spent_s:6.0f} samples a CPU second")
+    print(f"{name:40} {samples / spent_s:6.0f} samples a CPU second")
 
 
 def compare(root: Path, cache: Path) -> None:
@@ -51,10 +52,14 @@ def compare(root: Path, cache: Path) -> None:
 
     report("evorl", ours, len(reader))
     start_s = time.process_time()
-    list(reader.cache_images(cache, everything))
+    list(reader.cache_images(cache, everything, Resources().cache_gb * 1e9))
     rate = len(reader) / (time.process_time() - start_s)
     gb_per_hour = sum(it.stat().st_size for it in cache.iterdir()) * FPS * 3.6e-6 / len(reader)
     report("evorl, with its frame cache", ours, len(reader))
+    whole_bytes = sum(it.stat().st_size for it in cache.iterdir())
+    for title, share in (("half of the frames", 0.5), ("no frame", 0)):
+        list(reader.cache_images(cache, everything, share * whole_bytes))
+        report(f"evorl, with room for {title}", ours, len(reader))
     print(f"The cache fills at {rate:.0f} samples a CPU second, and takes {gb_per_hour:.1f} GB/h.")
 
 

@@ -19,15 +19,13 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from benchmarks.random_models import scramble, with_products_in
+from benchmarks.random_models import DEVICE, as_lerobots, random_model, with_products_in
 from evorl.policy.config import PRESETS
 from evorl.policy.engine.replay import Engine
 from evorl.policy.flow import sample, step_modulations
-from evorl.policy.lerobot.names import parts_of
 from evorl.policy.model import Observation, Pi05
 from evorl.policy.rtc import Rtc
 
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 IS_GPU = DEVICE.type == "cuda"
 PROMPT_TOKENS, JOINTS, DELAY_STEPS, PREFIX_STEPS = 72, 14, 4, 40
 # Identity RTC runs at LeRobot's settings, so that both compute the same thing.
@@ -70,28 +68,6 @@ class Setting:
             prev_chunk_left_over=self.prefix[:, :PREFIX_STEPS].to(DEVICE),
             inference_delay=DELAY_STEPS,
         ).cpu()
-
-
-def random_model(config) -> Pi05:
-    torch.manual_seed(0)
-    with torch.device("meta"):
-        model = Pi05(config)
-    return scramble(model.to_empty(device=DEVICE)).requires_grad_(False)
-
-
-def as_lerobots(ours: Pi05):
-    from lerobot.policies.pi05.configuration_pi05 import PI05Config
-    from lerobot.policies.pi05.modeling_pi05 import PI05Pytorch
-
-    settings = {"dtype": torch.bfloat16, "rtc_training_max_delay": DELAY_STEPS}
-    with DEVICE:
-        theirs = PI05Pytorch(PI05Config(device=DEVICE.type, **settings))
-    weights = theirs.state_dict()
-    for name, weight in ours.state_dict().items():
-        parts = [weights[part] for part in parts_of(name)]
-        for part, values in zip(parts, weight.split(list(map(len, parts))), strict=True):
-            part.copy_(values)
-    return theirs.eval().requires_grad_(False)
 
 
 def report(name: str, mode: str, run, expected: torch.Tensor, seconds: float) -> None:
@@ -139,7 +115,7 @@ def main() -> None:
         report("plain", mode, run, expected[mode], arguments.seconds)
     if find_spec("lerobot") and arguments.preset == "full":
         del model, run
-        theirs = as_lerobots(random_model(config))
+        theirs = as_lerobots(random_model(config), DELAY_STEPS)
         torch.cuda.empty_cache()
         for mode in ("none", "trained", "identity"):
             run = partial(setting.lerobot, theirs, mode)

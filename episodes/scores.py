@@ -113,14 +113,14 @@ class Scores:
                 f"{self.path} must name {dataset.layout.root} once, and names "
                 f"{', '.join(self._names)}."
             )
-        runs = self._runs[self._name_of(dataset) or ""]
+        runs = self.runs[self._name_of(dataset) or ""]
         return lambda card: common(
             merged(runs.get(card.episode_index, [])), subsets.everything(card)
         )
 
     @property
     def _names(self) -> list[str]:
-        return [it.dataset for it in self.card.inputs] if self.card else list(self._runs)
+        return [it.dataset for it in self.card.inputs] if self.card else list(self.runs)
 
     def _name_of(self, dataset: Dataset) -> str | None:
         """By its path or, if either has moved, by its folder's name."""
@@ -130,7 +130,7 @@ class Scores:
         return alike[0] if len(alike) == 1 else None
 
     @cached_property
-    def _runs(self) -> dict[str, dict[int, list[Span]]]:
+    def runs(self) -> dict[str, dict[int, list[Span]]]:
         """The selected frames, by dataset and episode."""
         found: dict[str, dict[int, list[Span]]] = defaultdict(lambda: defaultdict(list))
         for batch in self._batches(["dataset", "episode_index", "frame_index", "selected"]):

@@ -21,16 +21,6 @@ from evorl.spec.views import View
 
 Sampler = Callable[[Observation, Tensor, Guide | None], Tensor]
 
-FIRST_GPU_WITH_BF16 = (8, 0)
-
-
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
-def has_fast_bf16(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.get_device_capability() >= FIRST_GPU_WITH_BF16
-
 
 class Query(NamedTuple):
     """Images and states are of each moment that the policy looks at, with the present last."""

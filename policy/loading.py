@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 
 from evorl.policy.checkpoint import CARD, Checkpoint, checkpoint_id, load_checkpoint
-from evorl.policy.inference import Pi05Policy, Policy, best_device, has_fast_bf16
+from evorl.policy.devices import best_device, has_fast_bf16
+from evorl.policy.inference import Pi05Policy, Policy
 from evorl.policy.lerobot.folder import CONFIG, LeRobotFolder
 from evorl.policy.lerobot.others import TYPES, LeRobotPolicy
 from evorl.policy.lerobot.reading import LeRobotPi05

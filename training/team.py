@@ -10,7 +10,7 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, gather_object
 
-from evorl.policy.inference import has_fast_bf16
+from evorl.policy.devices import has_fast_bf16
 from evorl.spec.progress import with_progress
 from evorl.training.settings import Resources
 

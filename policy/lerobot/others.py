@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evorl.policy.inference import Answer, Policy, Query, best_device
+from evorl.policy.devices import best_device
+from evorl.policy.inference import Answer, Policy, Query
 from evorl.policy.lerobot import building
 from evorl.policy.lerobot.folder import STATE, LeRobotFolder
 from evorl.policy.rtc import Rtc, overlap_weights

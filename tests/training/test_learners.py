@@ -19,7 +19,7 @@ from evorl.training.settings import Schedule
 from evorl.training.trainer import learning_rate
 from evorl.training.tuning import adapters
 from evorl.training.tuning.footprint import Device, Footprint, plan_footprint, set_up
-from evorl.training.tuning.pi05 import Objective
+from evorl.training.tuning.objective import Objective
 from tests.policy import test_lerobot_others, test_lerobot_pi05, theirs
 from tests.policy.theirs import KEYS, NAMES, RIG, Reference, query
 from tests.training.made_up import ALL, course_of, evorl, gradients_of, tuning
@@ -35,7 +35,7 @@ def test_the_loss_and_gradients_are_lerobots(
         "rtc_training_max_delay": rtc_delay,
     }
     folder = theirs.save(tmp_path, test_lerobot_pi05.config(tokenizer, KEYS, **options))
-    ours = tuning(made, "sft", start=folder, batch_size=3)
+    ours = tuning(made, "sft", start=folder, batch_size=3, seed=1)
     objective, samples = course_of(ours).objective, ours.sampler(0, ALL)
     loss = objective(batch := ours.learner.encode(samples))
     loss.backward()
@@ -56,9 +56,9 @@ def test_the_loss_and_gradients_are_lerobots(
     wanted = {names.current_name(it): grad for it, grad in gradients_of(reference.policy).items()}
     found, size = gradients_of(objective.model), max(it.abs().max() for it in wanted.values())
     for name, gradient in found.items():
-        other = torch.cat([wanted.pop(part, torch.zeros(0)) for part in names.parts_of(name)])
-        if name == "prefix.1.qkv.weight":  # nothing reads the last layer's queries
-            other = torch.cat([torch.zeros(len(gradient) - len(other), 2048), other])
+        other = torch.cat([wanted.pop(part) for part in names.parts_of(name)])
+        if name == "embedding.weight":  # LeRobot takes token 0 for padding, and this one has a word
+            gradient, other = gradient[1:], other[1:]
         assert (gradient - other).abs().max() < 1e-3 * other.abs().max() + 1e-7 * size, name
     assert not any(it.any() for it in wanted.values())
 

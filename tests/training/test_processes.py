@@ -58,6 +58,11 @@ def gap(first, second):
     return sum((ours[it] - theirs[it]).square().sum() for it in ours).sqrt().item()
 
 
+def logged(folder):
+    files = (EventAccumulator(str(it)).Reload() for it in Path(folder, "logs").iterdir())
+    return dict(sorted((it.step, it.value) for file in files for it in file.Scalars("loss")))
+
+
 @pytest.mark.parametrize("sharding", ["", "--fsdp"], ids=["ddp", "fsdp"])
 def test_two_processes_give_the_weights_and_scores_of_one_even_after_a_kill(here, sharding):
     evorl(f"{TRAIN} alone")
@@ -106,8 +111,5 @@ def test_a_run_that_is_cut_short_ends_on_the_very_same_weights(
 
     assert f"Going on from step {step} of 6" in evorl(f"{command} cut --cache-gb 0")
     assert gap("cut", "unbroken") == 0
-    cut, unbroken = (
-        [(it.step, it.value) for it in EventAccumulator(f"{name}/logs").Reload().Scalars("loss")]
-        for name in ("cut", "unbroken")
-    )
-    assert (cut, len(cut), Path("cut.partial").exists()) == (unbroken, 6, False)
+    assert (logged("cut"), Path("cut.partial").exists()) == (logged("unbroken"), False)
+    assert list(logged("cut")) == [1, 2, 3, 4, 5, 6]

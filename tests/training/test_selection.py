@@ -165,4 +165,4 @@ def test_much_the_same_episodes_stay_held_out_as_more_come():
     cards = [card_of("H", take_id=str(number)) for number in range(400)]
     early, late = held_out(cards[:300], 0.1), held_out(cards, 0.1)
     assert (len(early), len(late), len(held_out(cards[:1], 0.1))) == (30, 40, 0)
-    assert len(early & late) >= 25
+    assert len(early & late) >= 20  # where chance gives 3

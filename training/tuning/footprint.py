@@ -77,12 +77,12 @@ def plan_footprint(
 def needed_bytes(
     config: ModelConfig, tuned: Tuned, cameras: int, device: Device, *, recomputes: bool
 ) -> tuple[float, float]:
-    """Whatever the batch, and for each sample."""
+    """Whatever the batch, and for each sample. `benchmarks/train_memory.py` checks them."""
     with torch.device("meta"):
         model = choose_weights(Pi05(config), tuned)
     state = sum(it.nbytes * (4 if it.requires_grad else 1) for it in model.parameters())
-    # The largest gradient is made whole before it is added, and FSDP gathers what is in no layer.
-    passing = model.embedding.weight.nbytes * (0.5 + (tuned == "all") * 0.5 + (device.shards > 1))
+    # A layer's gradient is made before it is added. FSDP also gathers the embedding, and its own.
+    passing = model.embedding.weight.nbytes * (0.3 + 3 * (device.shards > 1))
     size, vision = 2 if device.has_bf16 else 4, config.vision
     patches = cameras * (vision.image_px // vision.patch_px) ** 2
     stacks: list[tuple[Any, int, int, int]] = [
@@ -97,10 +97,10 @@ def needed_bytes(
     ]
     copies = each = largest_layer = 0.0
     for blocks, tokens, hidden, width in stacks:
-        layer = tokens * (size * (hidden + 7 * width) + 4 * 4 * width)
+        layer = tokens * (size * (hidden + 5 * width) + 12 * width)
         largest_layer = max(largest_layer, layer)
         if tuned != "expert" or blocks is model.expert:
-            each += len(blocks) * (tokens * width * (8 + 5 * size) if recomputes else layer)
+            each += len(blocks) * (tokens * width * (4 + 3 * size) if recomputes else layer)
             if not recomputes and (device.has_bf16 or device.shards > 1):
                 copies += size * sum(it.numel() for it in blocks.parameters())
-    return state / device.shards + passing + copies, each + 2 * largest_layer
+    return state / device.shards + passing + copies, each + (1 + 2 * recomputes) * largest_layer

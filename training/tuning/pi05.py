@@ -2,7 +2,7 @@
 
 from math import ceil
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from evorl.policy.checkpoint import Checkpoint, CheckpointCard, load_description
 from evorl.policy.config import PRESETS
-from evorl.policy.flow import flow_errors, flow_times
+from evorl.policy.flow import flow_times
 from evorl.policy.lerobot.reading import LeRobotPi05
 from evorl.policy.loading import Stored
 from evorl.policy.model import Observation, Pi05
@@ -27,31 +27,13 @@ from evorl.training.tuning import adapters
 from evorl.training.tuning.footprint import Device, choose_weights, plan_footprint, set_up
 from evorl.training.tuning.learner import Learner
 from evorl.training.tuning.mixture import Mixture
+from evorl.training.tuning.objective import Batch, Objective
 from evorl.training.tuning.samples import Sampler, Samples
 from evorl.training.tuning.statistics import relative_joints, states_and_targets
 
 # On the normalised state. Without it, a small model follows the state and ignores the images.
 SMALL_STATE_NOISE = 0.5
 PROMPT_BAND_TOKENS = 16  # so that compiled layers meet few shapes
-
-
-class Batch(NamedTuple):
-    observation: Observation
-    actions: Tensor
-    noise: Tensor
-    time: Tensor
-    clean: Tensor | None
-    weights: Tensor
-
-
-class Objective(nn.Module):
-    def __init__(self, model: Pi05, joints: int) -> None:
-        super().__init__()
-        self.model, self._joints = model, joints
-
-    def forward(self, batch: Batch) -> Tensor:
-        errors = flow_errors(self.model, *batch[:-1])
-        return (errors[..., : self._joints].mean(-1) * batch.weights).sum()
 
 
 class Pi05Learner(Learner):
