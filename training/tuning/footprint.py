@@ -21,6 +21,7 @@ from evorl.training.tuning.adapters import add_adapters
 
 USABLE_SHARE = 0.93  # CUDA, and the gaps between tensors, take the rest
 USUAL_PROMPT_TOKENS = 96
+COMPILED_SHARE = 0.8  # of what a layer keeps for its backward pass
 LEAST_EFFICIENT_BATCH = 3  # below this, recomputing for a larger one is quicker
 
 
@@ -28,6 +29,10 @@ class Device(NamedTuple):
     memory_bytes: float
     has_bf16: bool
     shards: int = 1
+
+    @property
+    def compiles(self) -> bool:
+        return self.has_bf16 and self.shards == 1  # FSDP's hooks would break each layer's graph
 
 
 class Footprint(NamedTuple):
@@ -103,4 +108,6 @@ def needed_bytes(
             each += len(blocks) * (tokens * width * (4 + 3 * size) if recomputes else layer)
             if not recomputes and (device.has_bf16 or device.shards > 1):
                 copies += size * sum(it.numel() for it in blocks.parameters())
+    if device.compiles and tuned == "all" and not recomputes:
+        each *= COMPILED_SHARE
     return state / device.shards + passing + copies, each + (1 + 2 * recomputes) * largest_layer

@@ -91,13 +91,12 @@ class Pi05Learner(Learner):
     def course(self, team: Team, sampler: Sampler) -> Course:
         tuned, schedule = self._settings.tune, sampler.schedule
         shards = team.size if team.resources.fsdp else 1
-        device = Device(team.memory_bytes, team.has_bf16, shards)
+        device = Device(team.memory_bytes, team.has_bf16 and not self.is_small, shards)
         rows = team.resources.micro_batch or ceil(schedule.batch_size / team.size)
         footprint = plan_footprint(self._config, tuned, len(self.interface.cameras), device, rows)
         torch.manual_seed(schedule.seed)
         model = choose_weights(self._starting_model(), tuned)
-        is_fast = team.has_bf16 and not self.is_small
-        set_up(model, footprint, has_bf16=is_fast, compiles=is_fast and shards == 1)
+        set_up(model, footprint, has_bf16=device.has_bf16, compiles=device.compiles)
         return Course(
             Objective(model, len(self.interface.joint_units)),
             lambda step, rows: self.encode(sampler(step, rows)),
