@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from evorl.spec.errors import DatasetError
 from evorl.spec.files import install
 
 EPISODES_PER_CHUNK = 1000
@@ -81,6 +82,14 @@ class Layout:
     def _numbered(self, template: str, episode: int, **more: str) -> Path:
         chunk, file = divmod(episode, EPISODES_PER_CHUNK)
         return self.root / template.format(chunk_index=chunk, file_index=file, **more)
+
+
+def datasets_in(workspace: Path) -> list[Path]:
+    entries = sorted((workspace / "datasets").glob("[!.]*"))
+    for entry in entries:
+        if not entry.exists():
+            raise DatasetError(f"{entry} links to {entry.readlink()}, which is not there.")
+    return [it for it in entries if it.is_dir()]
 
 
 def describe_unreadable(path: Path, kind: str, error: Exception) -> str:

@@ -123,7 +123,10 @@ class Scores:
         return [it.dataset for it in self.card.inputs] if self.card else list(self.runs)
 
     def _name_of(self, dataset: Dataset) -> str | None:
-        """By its path or, if either has moved, by its folder's name."""
+        """By its episodes, or else by its path, or its folder's name."""
+        for snapshot in self.card.inputs if self.card else []:
+            if snapshot.episodes and snapshot.is_of(dataset):
+                return snapshot.dataset
         if (path := path_from(self.path.parent, dataset)) in self._names:
             return path
         alike = [it for it in self._names if Path(it).name == Path(path).name]

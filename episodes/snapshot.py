@@ -18,15 +18,19 @@ EPISODES_NAMED = 5
 
 
 class Snapshot(Record):
-    dataset: str  # its path from the folder that keeps this record, so that both may move
+    dataset: str  # its path from the folder that keeps this record
     episodes: NonNegativeInt
     edits: NonNegativeInt
     takes: str  # a hash of the episodes' ids
 
+    def is_of(self, dataset: Dataset) -> bool:
+        """Wherever it has moved to, and however it has grown."""
+        return _hash(dataset.episodes()[: self.episodes]) == self.takes
+
     def changes_in(self, dataset: Dataset, labels: Collection[str]) -> str:
         """In words, or nothing. Later episodes are no change, nor is an edit that was undone."""
         edits, root = dataset.history(), dataset.layout.root
-        if len(edits) < self.edits or _hash(dataset.episodes()[: self.episodes]) != self.takes:
+        if len(edits) < self.edits or not self.is_of(dataset):
             return f"{root} no longer has the episodes and labels that it had"
         then: dict[tuple[int, str], Any] = {}
         now: dict[tuple[int, str], Any] = {}

@@ -36,7 +36,7 @@ def rollouts(card: EpisodeCard) -> list[Span]:
 def corrections(card: EpisodeCard) -> list[Span]:
     """The human frames of successful intervention episodes."""
     is_wanted = _is_a_success(card, EpisodeKind.INTERVENTION)
-    return card.usable([ControlSource.HUMAN]) if is_wanted else []
+    return without(card.usable([ControlSource.HUMAN]), [(0, card.idle_frames)]) if is_wanted else []
 
 
 def _is_a_success(card: EpisodeCard, kind: EpisodeKind) -> bool:

@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -21,7 +22,7 @@ from torch.distributed.checkpoint.state_dict import (
 from torch.utils.tensorboard import SummaryWriter
 
 from evorl.spec.errors import EvorlError, PolicyError
-from evorl.spec.files import sync
+from evorl.spec.files import sync, writing
 from evorl.spec.lifetime import STOP_SIGNALS, StopFlag
 from evorl.training.job import Job
 from evorl.training.trainer import Course, Trainer
@@ -32,6 +33,7 @@ _CHANGING = StateDictOptions(ignore_frozen_params=True, strict=False)
 
 def fit(job: Job, course: Course) -> dict[str, Tensor]:
     """The objective's final weights, on the main process's CPU."""
+    _require_room(job, course)
     try:
         trainer = Trainer(job.team, course)
         with _stopping_gently() as is_told_to_stop:
@@ -55,7 +57,7 @@ def _run(trainer: Trainer, job: Job, is_told_to_stop: StopFlag) -> None:
         team.say(f"Going on from step {first:,} of {schedule.steps:,}.")
     steps = team.track(trainer.steps(first), "Training", schedule.steps - first)
     saved_s = stepped_s = time.monotonic()
-    with _logs(job, first + 1) as logs:
+    with writing(job.folder), _logs(job, first + 1) as logs:
         for step, figures in enumerate(steps, first + 1):
             took_s, stepped_s = time.monotonic() - stepped_s, time.monotonic()
             for name, value in chain(
@@ -70,17 +72,30 @@ def _run(trainer: Trainer, job: Job, is_told_to_stop: StopFlag) -> None:
             is_due = stepped_s - saved_s >= 60 * team.resources.save_minutes
             votes = torch.tensor([is_told_to_stop(), is_due], device=team.device).float()
             must_stop, must_save = trainer.accelerator.reduce(votes, "sum").tolist()
-            if must_stop or must_save:
+            if must_stop or must_save or step == schedule.steps:
                 if logs:
                     logs.flush()
-                _save(trainer, job, step)
-                saved_s = time.monotonic()
+                is_saved, saved_s = _save(trainer, job, step), time.monotonic()
             if must_stop:
-                raise EvorlError(f"Stopped at step {step:,}. The same command goes on from there.")
+                place = "there" if is_saved else "its last save"
+                raise EvorlError(
+                    f"Stopped at step {step:,}. The same command goes on from {place}."
+                )
 
 
-def _save(trainer: Trainer, job: Job, step: int) -> None:
+def _require_room(job: Job, course: Course) -> None:
+    needed = sum(weight.nbytes for weight in course.objective.parameters())
+    if needed > (free := shutil.disk_usage(job.folder).free):
+        raise EvorlError(
+            f"The result needs {needed / 1e9:.1f} GB, and the disk of {job.output} has "
+            f"{free / 1e9:.1f} GB free."
+        )
+
+
+def _save(trainer: Trainer, job: Job, step: int) -> bool:
+    """A failure does not end the run, whose result may still fit."""
     staged = job.progress / ".saving"
+    clear = partial(shutil.rmtree, staged, ignore_errors=True)
 
     def install() -> None:
         older = list(job.progress.glob("step-*"))
@@ -90,10 +105,16 @@ def _save(trainer: Trainer, job: Job, step: int) -> None:
         for folder in older:
             shutil.rmtree(folder)
 
-    job.team.from_main(lambda: shutil.rmtree(staged, ignore_errors=True))
-    with _explaining(f"The training state cannot be saved in {job.progress}"):
-        dcp.save(_state(trainer), checkpoint_id=staged)  # type: ignore[attr-defined]
+    job.team.from_main(clear)
+    try:
+        with _explaining(f"Step {step:,} cannot be saved in {job.progress}"):
+            dcp.save(_state(trainer), checkpoint_id=staged)  # type: ignore[attr-defined]
+    except EvorlError as error:
+        job.team.say(str(error))
+        job.team.from_main(clear)
+        return False
     job.team.from_main(install)
+    return True
 
 
 def _restore(trainer: Trainer, job: Job) -> int:

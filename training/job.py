@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from evorl.episodes.snapshot import TRAINED_LABELS, FrozenDataset, Snapshot, path_from
+from evorl.episodes.annotations import EpisodeCard
+from evorl.episodes.snapshot import TRAINED_LABELS, FrozenDataset, Snapshot
 from evorl.spec.errors import EvorlError
 from evorl.spec.files import make_folder, new_folder, writing
 from evorl.spec.record import Record, read_record, write_record
@@ -21,15 +22,23 @@ class Plan(Record):
     settings: dict[str, Any]
     inputs: list[Snapshot]
 
-    def holds_exactly(self, datasets: Sequence[FrozenDataset], folder: Path) -> bool:
-        is_as_long = [it.episodes for it in self.inputs] == list(map(len, datasets))
-        return is_as_long and not self._changes_in(datasets, folder)
+    def input_for(self, dataset: FrozenDataset) -> Snapshot | None:
+        return next((it for it in self.inputs if it.episodes and it.is_of(dataset)), None)
+
+    def news_in(self, dataset: FrozenDataset) -> list[EpisodeCard]:
+        """The later episodes that could be learned from."""
+        known = self.input_for(dataset)
+        return [it for it in dataset.episodes()[known.episodes if known else 0 :] if it.may_teach]
+
+    def has_the_data_of(self, datasets: Sequence[FrozenDataset]) -> bool:
+        known = [it for it in datasets if self.input_for(it)]
+        return not (self._changes_in(known) or any(map(self.news_in, datasets)))
 
     def take_up(
         self, settings: dict[str, Any], datasets: Sequence[FrozenDataset], folder: Path, team: Team
     ) -> None:
         """Cut the datasets back to what they held. Refuses if anything else has changed."""
-        problems = differences(self.settings, settings) + self._changes_in(datasets, folder)
+        problems = differences(self.settings, settings) + self._changes_in(datasets)
         if problems:
             raise EvorlError(
                 f"{folder} holds unfinished work, but {'; '.join(problems)}. "
@@ -42,11 +51,9 @@ class Plan(Record):
                 )
             dataset.keep_first(old.episodes)
 
-    def _changes_in(self, datasets: Sequence[FrozenDataset], folder: Path) -> list[str]:
-        if (then := [it.dataset for it in self.inputs]) != [
-            path_from(folder, it) for it in datasets
-        ]:
-            return [f"its datasets were {', '.join(Path(it).name for it in then)}"]
+    def _changes_in(self, datasets: Sequence[FrozenDataset]) -> list[str]:
+        if len(self.inputs) != len(datasets):
+            return [f"its datasets were {', '.join(Path(it.dataset).name for it in self.inputs)}"]
         pairs = zip(self.inputs, datasets, strict=True)
         return list(filter(None, (old.changes_in(it, TRAINED_LABELS) for old, it in pairs)))
 
@@ -92,9 +99,11 @@ class Job:
         team, folder = self.team, self.folder
         if team.from_main(lambda: any(folder.glob("[!.]*")) and not (folder / PLAN).exists()):
             raise EvorlError(f"{folder} is in the way. Move it, or name another output.")
+        if self.output.is_mount():
+            raise EvorlError(f"{self.output} is a disk's top folder. Name a new folder inside it.")
         with alone_in(folder, team):
             try:
-                if team.from_main(self._has_progress) and not restart:
+                if team.from_main(self.has_progress) and not restart:
                     read_record(Plan, folder / PLAN).take_up(settings, datasets, folder, team)
                 else:
                     inputs = [it.snapshot(folder) for it in datasets]
@@ -102,19 +111,19 @@ class Job:
                 yield
                 team.wait()
             finally:
-                if team.is_main and not self._has_progress():
+                if team.is_main and not self.has_progress():
                     shutil.rmtree(folder)
 
     @contextmanager
     def finishing(self) -> Iterator[Path]:
         """For the main process alone."""
-        with new_folder(self.output, self.folder) as staged:
+        with new_folder(self.output.resolve(), self.folder) as staged:
             yield staged
             if self.logs.exists():
                 shutil.copytree(self.logs, staged / LOGS)
         shutil.rmtree(self.progress)
 
-    def _has_progress(self) -> bool:
+    def has_progress(self) -> bool:
         return any(self.progress.glob("[!.]*"))
 
     def _begin(self, plan: Plan) -> None:

@@ -1,5 +1,6 @@
 """The processes that share one command: one alone, or as many as torchrun has started."""
 
+import gc
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -39,10 +40,13 @@ class Team:
 
     @property
     def memory_bytes(self) -> int:
-        """Of this process's device."""
+        """The least that any process's device has. A policy server may be using part of a GPU."""
         if self.has_gpu:
-            return torch.cuda.mem_get_info()[1]
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // self.local_size
+            gc.collect()
+            torch.cuda.empty_cache()
+            return min(self.gather([torch.cuda.mem_get_info()[0]]))
+        whole = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return min(self.gather([whole // self.local_size]))
 
     def half_precision(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.has_bf16)

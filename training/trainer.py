@@ -4,6 +4,7 @@ A batch depends on the seed and the step alone. So the result does not depend on
 split, and a run needs only its weights and its optimiser's state to go on exactly.
 """
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -100,6 +101,8 @@ class Trainer:
             collate_fn=lambda batch: batch,
             num_workers=workers,
             multiprocessing_context="fork" if workers else None,
+            # Out of the group that a stop is sent to, so that the step can finish and be saved.
+            worker_init_fn=lambda _: os.setpgid(0, 0),
             pin_memory=team.has_gpu,
         )
         return iter(loader)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from evorl.episodes.layout import datasets_in
 from evorl.episodes.scores import Scores
 from evorl.episodes.snapshot import FrozenDataset
 from evorl.policy.loading import Stored
@@ -27,6 +28,12 @@ class Round(Plan):
     format_version: Literal[1] = 1
     checkpoint: str | None = None  # its id, once the round is finished
 
+    def is_repeated_by(
+        self, settings: dict[str, Any], datasets: Sequence[FrozenDataset], *, names_parent: bool
+    ) -> bool:
+        asked = settings if names_parent else settings | {"parent": self.settings["parent"]}
+        return asked == self.settings and self.has_the_data_of(datasets)
+
 
 class Stages(NamedTuple):
     value: ValueSettings
@@ -41,7 +48,7 @@ class Stages(NamedTuple):
 class Workspace:
     def __init__(self, team: Team, root: Path) -> None:
         self._team, self._root = team, root.expanduser()
-        self._roots = team.from_main(lambda: sorted(self._root.glob("datasets/[!.]*/")))
+        self._roots = team.from_main(lambda: datasets_in(self._root))
         if not self._roots:
             raise EvorlError(
                 f"There is no dataset in {self._root / 'datasets'}. Record one there, as with "
@@ -57,8 +64,9 @@ class Workspace:
             rounds = team.from_main(self._read_rounds)
             last = max((it for it in rounds if rounds[it].checkpoint), default=0)
             number, folder = last + 1, self._folder(last + 1)
-            begun = None if restart else rounds.get(number)
-            datasets = self._open(begun, folder)
+            has_work = team.from_main(lambda: self._has_work(number))
+            begun = rounds.get(number) if has_work and not restart else None
+            datasets = self._open(begun)
             is_named, stages = bool(stages.train.start), self._with_a_start(stages, last)
             stored = open_start(stages.train, datasets)
             parent = team.from_main(stored.id) if stored else None
@@ -67,7 +75,7 @@ class Workspace:
             settings = stages.written() | {"parent": parent}
             if begun:
                 begun.take_up(settings, datasets, folder, team)
-            elif last and self._repeats(last, rounds[last], settings, datasets, is_named):
+            elif last and rounds[last].is_repeated_by(settings, datasets, names_parent=is_named):
                 team.say(f"Nothing has changed since round {last}, so there is nothing to do.")
                 return self._checkpoint(last)
             else:
@@ -103,15 +111,20 @@ class Workspace:
                 team, datasets, checkpoint, stages.train, Scores(scores) if is_scored else None
             )
 
-    def _open(self, begun: Round | None, folder: Path) -> list[FrozenDataset]:
+    def _open(self, begun: Round | None) -> list[FrozenDataset]:
         """A dataset that came after the round began waits for the next."""
-        roots = self._roots
-        if begun:
-            frozen = {(folder / it.dataset).resolve() for it in begun.inputs}
-            roots = [it for it in roots if it.resolve() in frozen] or roots
-        for root in sorted({*self._roots} - {*roots}):
-            self._team.say(f"Left out: {root}, which came later.")
-        return open_datasets(self._team, roots)
+        datasets = [it for it in open_datasets(self._team, self._roots) if len(it)]
+        if not datasets:
+            raise EvorlError(f"The datasets in {self._root} have no episode yet.")
+        later = [it for it in datasets if begun and not begun.input_for(it)]
+        for dataset in later:
+            self._team.say(f"Left out: {dataset.layout.root}, which came later.")
+        return [it for it in datasets if it not in later] or datasets
+
+    def _has_work(self, number: int) -> bool:
+        return any(
+            it.exists() or Job(self._team, it).has_progress() for it in self._outputs(number)
+        )
 
     def _with_a_start(self, stages: Stages, last: int) -> Stages:
         if stages.train.start or (not last and stages.train.method == "sft"):
@@ -124,27 +137,15 @@ class Workspace:
         start = CheckpointSource(location=str(self._checkpoint(last).resolve()))
         return stages._replace(train=stages.train.model_copy(update={"start": start}))
 
-    def _repeats(
-        self,
-        number: int,
-        done: Round,
-        settings: dict[str, Any],
-        datasets: Sequence[FrozenDataset],
-        names_parent: bool,
-    ) -> bool:
-        asked = settings if names_parent else settings | {"parent": done.settings["parent"]}
-        return asked == done.settings and done.holds_exactly(datasets, self._folder(number))
-
     def _require_deployed(
         self, number: int, done: Round, datasets: Sequence[FrozenDataset]
     ) -> None:
         """After a rollback, the last round's checkpoint is not the one to go on from."""
-        known = {(self._folder(number) / it.dataset).resolve(): it.episodes for it in done.inputs}
         newer = [
-            card
+            it
             for dataset in datasets
-            for card in dataset.episodes()[known.get(dataset.layout.root.resolve(), 0) :]
-            if card.has_policy and card.checkpoint and card.may_teach
+            for it in done.news_in(dataset)
+            if it.has_policy and it.checkpoint
         ]
         newest = max(newer, key=lambda card: card.recorded_at or "", default=None)
         if newest and newest.checkpoint != done.checkpoint:
@@ -160,7 +161,7 @@ class Workspace:
         outputs = self._outputs(number)
         if outputs[-1].exists():
             raise EvorlError(f"{outputs[-1]} is in the way of round {number}. Move it.")
-        is_same = bool(old and old.holds_exactly(datasets, self._folder(number)))
+        is_same = bool(old and old.has_the_data_of(datasets))
         for stage, output in zip(Stages._fields, outputs, strict=True):
             is_same = bool(is_same and old and old.settings[stage] == new.settings[stage])
             shutil.rmtree(Job(self._team, output).folder, ignore_errors=True)

@@ -136,7 +136,7 @@ def test_full_size_is_planned_to_fit_its_cards():
         >= 1
     )
     with pytest.raises(
-        EvorlError, match=r"needs 6\d GB, and the device has 25 GB. Use --tune lora"
+        EvorlError, match=r"needs 59 GB, and the device has 25 GB free. Use --tune lora"
     ):
         plan("all", 23.6)
 

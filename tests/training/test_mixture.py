@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
+from evorl.episodes import subsets
 from evorl.episodes.dataset import Dataset
 from evorl.policy import transforms
 from evorl.policy.checkpoint import load_checkpoint
@@ -15,7 +16,7 @@ from evorl.spec.errors import EvorlError
 from evorl.spec.source import CheckpointSource
 from evorl.training.tuning.augmentation import augmented
 from tests.rigs import TASK
-from tests.training.made_up import ALL, DAY, add, course_of, evorl, gradients_of, tuning
+from tests.training.made_up import ALL, DAY, add, card_of, course_of, evorl, gradients_of, tuning
 
 CORRECTIONS = {(5, frame) for frame in (10, 11, 12, 24, 25, 26, 27, 28, 29)}
 
@@ -70,6 +71,7 @@ def test_an_idle_lead_in_is_not_sampled(made, tmp_path):
     add(tmp_path / "idle", "H" * 10, nudge=still)
     seen = drawn(tuning(made, "sft", root=tmp_path / "idle").sampler.mixture, 5)
     assert sorted(frame for _, frame in seen["demonstrations"]) == [4, 5, 6, 7, 8, 9]
+    assert subsets.corrections(card_of("HHHHPPHH", idle_frames=3)) == [(3, 4), (6, 8)]
 
 
 def test_chunks_stop_at_a_corrections_end_a_hold_or_the_episodes_end(made):

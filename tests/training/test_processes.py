@@ -28,7 +28,7 @@ from evorl.training import trainer
 
 def rate(*inputs, plain=trainer.learning_rate, calls=itertools.count(1)):
     if next(calls) == 4:
-        os.kill(os.getpid(), int(sys.argv[1]))
+        os.killpg(0, int(sys.argv[1]))
     return plain(*inputs)
 
 trainer.learning_rate = rate
@@ -49,7 +49,9 @@ def run(*commands, signal=0, processes=1):
         *commands,
     ]
     quiet = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    return subprocess.run(line, env=os.environ | quiet, capture_output=True, text=True)
+    return subprocess.run(
+        line, env=os.environ | quiet, capture_output=True, text=True, start_new_session=True
+    )
 
 
 def gap(first, second):
@@ -92,7 +94,7 @@ def test_micro_batches_and_workers_change_nothing(here):
 
 @pytest.mark.parametrize(
     ("command", "options", "signal", "step"),
-    [(TRAIN, "--save-minutes 0", 9, 3), (VALUE, "", 15, 4)],
+    [(TRAIN, "--save-minutes 0", 9, 3), (VALUE, "--workers 1", 15, 4)],
     ids=["killed", "told to stop"],
 )
 def test_a_run_that_is_cut_short_ends_on_the_very_same_weights(
@@ -113,3 +115,15 @@ def test_a_run_that_is_cut_short_ends_on_the_very_same_weights(
     assert gap("cut", "unbroken") == 0
     assert (logged("cut"), Path("cut.partial").exists()) == (logged("unbroken"), False)
     assert list(logged("cut")) == [1, 2, 3, 4, 5, 6]
+
+
+def test_finished_training_outlasts_a_failure_to_write_it(here, monkeypatch):
+    (here / "elsewhere").mkdir()
+    Path("link").symlink_to("elsewhere")
+    with monkeypatch.context() as patch:
+        patch.setattr("evorl.policy.checkpoint.save_file", lambda *_: os.write(-1, b""))
+        with pytest.raises(EvorlError, match="Cannot write"):
+            evorl(f"{TRAIN} link")
+    assert "Going on from step 6 of 6" in evorl(f"{TRAIN} link")
+    evorl(f"{TRAIN} unbroken")
+    assert gap("elsewhere", "unbroken") == 0

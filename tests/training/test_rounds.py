@@ -114,3 +114,23 @@ def test_what_cannot_end_well_does_not_begin(lab):
     with pytest.raises(EvorlError, match="`corrections` is empty"):
         evorl(f"{ROUND} --from first")
     assert not Path("rounds").exists()
+
+
+def test_a_missing_dataset_is_never_passed_over(lab):
+    Path("datasets/away").symlink_to(lab / "unmounted")
+    with pytest.raises(EvorlError, match="unmounted, which is not there"):
+        evorl(f"{ROUND} --from first")
+
+
+def test_neither_a_move_nor_an_evaluation_is_a_change(lab, monkeypatch):
+    with pytest.raises(EvorlError, match="no camera nope"):
+        evorl(f"{ROUND} --from first --camera nope")
+    cut_short(monkeypatch, f"{ROUND} --from first")
+    (moved := lab / "deeper/still").mkdir(parents=True)
+    for name in ("datasets", "rounds", "first"):
+        Path(name).rename(moved / name)
+    monkeypatch.chdir(moved)
+    assert "Learning values" not in evorl(f"{ROUND} --from first")
+    add(lab / "day", "PPP", evaluation=True)
+    add(moved / "datasets/trials", "PPP", evaluation=True)
+    assert "Nothing has changed" in evorl(ROUND)

@@ -19,7 +19,7 @@ from evorl.spec.errors import PolicyError
 from evorl.training.settings import Tuned
 from evorl.training.tuning.adapters import add_adapters
 
-USABLE_SHARE = 0.93  # CUDA, and the gaps between tensors, take the rest
+USABLE_SHARE = 0.94  # workspaces, and the gaps between tensors, take the rest
 USUAL_PROMPT_TOKENS = 96
 COMPILED_SHARE = 0.8  # of what a layer keeps for its backward pass
 LEAST_EFFICIENT_BATCH = 3  # below this, recomputing for a larger one is quicker
@@ -75,7 +75,7 @@ def plan_footprint(
     remedy = "--tune lora, --fsdp over several GPUs, or" if tuned == "all" else "a larger GPU, or"
     raise PolicyError(
         f"This training needs {(fixed + each) / USABLE_SHARE / 1e9:.0f} GB, and the device has "
-        f"{device.memory_bytes / 1e9:.0f} GB. Use {remedy} --preset small."
+        f"{device.memory_bytes / 1e9:.0f} GB free. Use {remedy} --preset small."
     )
 
 

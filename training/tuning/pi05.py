@@ -101,7 +101,7 @@ class Pi05Learner(Learner):
             Objective(model, len(self.interface.joint_units)),
             lambda step, rows: self.encode(sampler(step, rows)),
             schedule,
-            min(team.gather([team.resources.micro_batch or footprint.micro_batch])),
+            team.resources.micro_batch or footprint.micro_batch,
             sharded_layers=["Product", "Embedding"],
             has_unused_weights=tuned != "expert",  # nothing reads the prefix's last output
         )

@@ -138,7 +138,8 @@ def _require_merit(card: ValueCard, folder: Path) -> None:
         return
     raise PolicyError(
         f"The value model in {folder} {problem}, so its selection may be noise. "
-        "Give it more episodes or other settings, or go on with --force."
+        "Make another with more episodes or other settings (in a round, with --restart), or go on "
+        "with --force."
     )
 
 
