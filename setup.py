@@ -11,13 +11,23 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=["evorl", "evorl.*"]),
-    package_data={"evorl": ["py.typed", "rigs/*.yaml", "checkpoints/*/*", "robot_runtime/*.xml"]},
+    package_data={
+        "evorl": [
+            "py.typed",
+            "rigs/*.yaml",
+            "checkpoints/*/*",
+            "robot_runtime/*.xml",
+            "tasks/*.yaml",
+            "web/static/*",
+        ]
+    },
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/evorl"]),
         ("share/evorl", ["package.xml"]),
         ("share/evorl/launch", [str(path) for path in Path("launch").glob("*.launch.py")]),
     ],
     install_requires=[
+        "aiohttp>=3.10",
         "av>=15",
         "mcap>=1.2",
         "msgpack>=1.0",
@@ -57,6 +67,7 @@ setup(
             "import-linter",
             "mypy",
             "piper-sdk",
+            "playwright",
             "psutil",
             "pytest",
             "pytest-timeout",

@@ -7,7 +7,6 @@ import argparse
 import tempfile
 import threading
 from contextlib import closing
-from math import sqrt
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from evorl.cli.checkpoint import checkpoint_source
 from evorl.cli.collect import DEMO_CHECKPOINT, DEMO_RIG, DEMO_TASK
 from evorl.episodes.annotations import EpisodeCard
+from evorl.evaluation.metrics import wilson_interval
 from evorl.policy_server.client import Link, PolicyClient
 from evorl.policy_server.server import PolicyServer
 from evorl.robot_runtime.collection import Collection
@@ -26,13 +26,6 @@ from evorl.spec.rig_file import load_rig
 
 BLANK = encode_jpeg(np.zeros((240, 320, 3), np.uint8))
 CONDITIONS = ("alone", "blank", "takeovers")
-
-
-def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
-    z = 1.96
-    centre = successes + z * z / 2
-    spread = z * sqrt(successes * (trials - successes) / trials + z * z / 4)
-    return (centre - spread) / (trials + z * z), (centre + spread) / (trials + z * z)
 
 
 def run_trials(endpoint: str, condition: str, trials: int, seed: int) -> list[EpisodeCard]:

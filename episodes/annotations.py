@@ -11,6 +11,7 @@ from evorl.spec.control import ControlSource, EpisodeKind, Outcome
 from evorl.spec.interface import Interface
 from evorl.spec.record import Record
 from evorl.spec.rig import Rig
+from evorl.spec.trials import Terms
 
 FORMAT_VERSION = 1
 
@@ -66,6 +67,7 @@ class Provenance(Record):
     scene: str | None = None
     round: int | None = None
     evaluation: bool = False
+    trial: Terms | None = None
 
 
 class Subtask(Record):
@@ -90,6 +92,7 @@ class EpisodeLabels(Record):
     mistakes: Count | None = None
     note: Text | None = None
     stage_attempts: tuple[Count, ...] = ()
+    stages_done: Count | None = None  # in a trial, before any help
     trim: Span | None = None  # the frames to keep
     excluded: tuple[Span, ...] = ()
     subtasks: tuple[Subtask, ...] = Field(default=(), max_length=10_000)

@@ -16,6 +16,7 @@ from evorl.episodes.columns import row_values
 from evorl.episodes.dataset import Dataset
 from evorl.episodes.journal import CameraFrame, DamagedJournalError, Entry, Row, read_journal
 from evorl.episodes.layout import try_lock
+from evorl.episodes.stages import stage_labels
 from evorl.episodes.video import VideoWriter
 from evorl.episodes.writer import NewEpisode, adding_to
 from evorl.spec.control import Outcome
@@ -64,11 +65,15 @@ def _publish(dataset: Dataset, file: BinaryIO) -> bool:
         checkpoint = _encode(dataset, episode, entries, has_policy=provenance.has_policy)
     if episode.table.frames:
         ending = journal.ending
+        labels: dict[str, Any] = {"operator": "person"} if ending.was_steered else {}
+        if trial := provenance.trial:
+            labels |= stage_labels(trial.task, ending.marks, episode.first_human_frame)
         episode.commit(
             outcome=ending.outcome,
             end_reason=ending.reason,
             discarded=ending.discarded,
             checkpoint=checkpoint,
+            **labels,
         )
     return journal.ending is not DAMAGED
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -118,6 +119,13 @@ class Scores:
             merged(runs.get(card.episode_index, [])), subsets.everything(card)
         )
 
+    def of_episode(self, dataset: Dataset, episode: int) -> dict[str, list[Any]] | None:
+        """Its rows, however stale, by column."""
+        wanted = [("episode_index", "=", episode), ("dataset", "=", self._name_of(dataset) or "")]
+        with self._reading():
+            table = pq.read_table(self.path, columns=SCHEMA.names[2:], filters=wanted)
+        return dict(table.to_pydict()) if len(table) else None
+
     @property
     def _names(self) -> list[str]:
         return [it.dataset for it in self.card.inputs] if self.card else list(self.runs)
@@ -149,11 +157,15 @@ class Scores:
         return found
 
     def _batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        with self._reading(), pq.ParquetFile(self.path) as file:
+            if absent := set(names) - set(file.schema_arrow.names):
+                raise DatasetError(f"{self.path} has no column {', '.join(sorted(absent))}")
+            for group in range(file.num_row_groups):
+                yield from file.read_row_group(group, names).to_batches()
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
         try:
-            with pq.ParquetFile(self.path) as file:
-                if absent := set(names) - set(file.schema_arrow.names):
-                    raise DatasetError(f"{self.path} has no column {', '.join(sorted(absent))}")
-                for group in range(file.num_row_groups):
-                    yield from file.read_row_group(group, names).to_batches()
+            yield
         except (OSError, pa.ArrowException) as error:
             raise DatasetError(describe_unreadable(self.path, "parquet table", error)) from error

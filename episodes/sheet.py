@@ -66,6 +66,7 @@ _EPISODE_CELLS: dict[str, Callable[[str], Any]] = {
     "trim": parse_span,
     "excluded": lambda text: [parse_span(it) for it in re.split(r"(?<=\d)[\s,;]+(?=\d)", text)],
     "stage_attempts": counts,
+    "stages_done": _whole_number,
     "instruction": str,
     "scene": str,
     "note": str,
@@ -106,7 +107,7 @@ def write_sheet(episodes: Iterable[EpisodeCard], file: IO[str]) -> None:
             "stage_attempts": " ".join(map(str, card.stage_attempts)),
         }
         cells = [shown.get(name, getattr(card, name)) for name in (*FACTS, *_EPISODE_CELLS)]
-        writer.writerow([card.episode_index, *map(_as_text, cells)])
+        writer.writerow([card.episode_index, *map(as_text, cells)])
 
 
 def read_sheet(path: Path, dataset: Dataset) -> Sheet:
@@ -160,7 +161,7 @@ def _take_facts(values: Values, card: EpisodeCard) -> None:
             )
 
 
-def _as_text(value: object) -> object:
+def as_text(value: object) -> object:
     """So that no spreadsheet takes it for a formula."""
     is_risky = isinstance(value, str) and value.lstrip("'").startswith(_FORMULA_STARTS)
     return f"'{value}" if is_risky else value

@@ -56,6 +56,10 @@ class NewEpisode:
         self._first_action: Any = None
         self._idle_frames: int | None = None
 
+    @property
+    def first_human_frame(self) -> int | None:
+        return next((start for it, start, _ in self._control if it is ControlSource.HUMAN), None)
+
     def video_path(self, camera: str) -> Path:
         return self._layout.staged(self._layout.video(camera, self.index))
 
@@ -112,8 +116,7 @@ class NewEpisode:
             has_human = any(source is ControlSource.HUMAN for source, _, _ in self._control)
             kind = EpisodeKind.INTERVENTION if has_human else EpisodeKind.AUTONOMOUS
         return EpisodeCard(
-            **self._provenance.model_dump(),
-            **labels,
+            **self._provenance.model_dump() | labels,
             episode_index=self.index,
             frames=self.table.frames,
             kind=kind,

@@ -34,6 +34,7 @@ from evorl.spec.views import View
 Reply = TypeVar("Reply", Description, Actions)
 
 POLL_MS = 50
+SWAP_TIMEOUT_S = 3600.0  # it may have to be downloaded
 
 
 class NoAnswerError(PolicyError):
@@ -67,6 +68,9 @@ class Link:
 
     def swap(self, source: CheckpointSource, timeout_s: float) -> Description:
         return self.call(Swap(source=source), Description, timeout_s)
+
+    def load(self, source: CheckpointSource, timeout_s: float) -> Description:
+        return self.call(Swap(source=source, only_load=True), Description, timeout_s)
 
     def roll_back(self, timeout_s: float) -> Description:
         return self.call(RollBack(), Description, timeout_s)

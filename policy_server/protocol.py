@@ -49,6 +49,7 @@ class Infer(Record):
 class Swap(Record):
     kind: Literal["swap"] = "swap"
     source: CheckpointSource
+    only_load: bool = False  # for a robot that will ask for it by id
 
 
 class RollBack(Record):

@@ -128,7 +128,8 @@ class PolicyServer:
             raise PolicyError("another swap is still loading")
         if isinstance(request, Swap):
             finish = partial(self.shelf.make_current, source=request.source)
-            return _Change(address, partial(self._load, request.source), finish)
+            load = partial(self._load, request.source)
+            return _Change(address, load, self.shelf.keep if request.only_load else finish)
         previous = self.shelf.previous
         kept = self.shelf.loaded(previous.id)
         return _Change(address, lambda: kept or self._load(previous.source), self.shelf.roll_back)
@@ -139,8 +140,9 @@ class PolicyServer:
         if isinstance(policy := change.outcome, Refusal):
             return policy
         change.finish(policy)
-        log.info("Serving %s to each robot from its next episode.", policy.id)
-        return self.shelf.describe()
+        if self.shelf.describe().checkpoint == policy.id:
+            log.info("Serving %s to each robot from its next episode.", policy.id)
+        return self.shelf.describe(policy.id)
 
     def _reply(self, address: Address, work: Callable[[], Message | None]) -> None:
         # A router never waits: what a robot does not collect is dropped.

@@ -40,14 +40,14 @@ class Shelf:
     def make_current(self, policy: Policy, source: CheckpointSource) -> None:
         if not self._history or self._history[-1].id != policy.id:
             self._history.append(Served(policy.id, source))
-        self._keep(policy)
+        self.keep(policy)
 
     def roll_back(self, policy: Policy) -> None:
         """To the previous checkpoint, which may have been loaded again."""
         if policy.id != self.previous.id:
             raise PolicyError(f"{self.previous.source.location} has changed since it was served")
         self._history.pop()
-        self._keep(policy)
+        self.keep(policy)
 
     def drop_unused(self, now_s: float) -> None:
         for name, used_s in list(self._used_s.items()):
@@ -82,8 +82,10 @@ class Shelf:
             inference_ms=(time.monotonic() - unpacked_s) * 1000,
         )
 
-    def _keep(self, policy: Policy) -> None:
-        self._policies[policy.id], self._used_s[policy.id] = policy, time.monotonic()
+    def keep(self, policy: Policy) -> None:
+        """The time that it took to load does not count against the others."""
+        self._policies[policy.id] = policy
+        self._used_s = dict.fromkeys(self._policies, time.monotonic())
 
     def _use(self, checkpoint: str) -> Policy:
         if checkpoint not in self._policies:

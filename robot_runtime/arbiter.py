@@ -15,8 +15,11 @@ from evorl.spec.calibration import Calibration
 from evorl.spec.control import ControlSource, Event, Mode, Outcome
 from evorl.spec.rig import ROLES, Rig
 from evorl.spec.tick import NS_PER_S, ChunkRequest, Inputs, Tick
+from evorl.spec.trials import Trials
 
 PEDAL_QUIET_NS = int(1.5 * NS_PER_S)
+MARK_QUIET_NS = int(0.7 * NS_PER_S)  # longer than a held key takes to repeat
+CONSOLE_GONE = "The console that had taken over has gone, so the arms hold."
 
 # The way into each mode that must not begin abruptly. Any other mode begins at once.
 APPROACH = {Mode.HUMAN: Mode.ALIGNING, Mode.POLICY: Mode.HANDBACK}
@@ -34,6 +37,7 @@ class Arbiter:
         has_policy: bool,
         has_shadow: bool = False,
         takes_wanted: int | None = None,
+        trials: Trials | None = None,
     ) -> None:
         self._rig, self._control, self._calibration = rig, rig.control, calibration
         self._home = calibration.home(rig)
@@ -43,13 +47,13 @@ class Arbiter:
         self._switch = TakeoverSwitch(rig, has_policy=has_policy)
         self._shadow = Shadow(rig) if has_shadow else None
         self._scheduler = ChunkScheduler(rig.control.replan_steps)
-        self._flow = EpisodeFlow(round(rig.control.episode_limit_s * rig.fps), takes_wanted)
+        self._flow = EpisodeFlow(round(rig.control.episode_limit_s * rig.fps), takes_wanted, trials)
         self._motion: Motion | None = None
         self._problems = Problems(controls="the rig is starting")
         self._mode, self._mode_since_ns, self._epoch = Mode.PAUSED, 0, 0
         self._paused, self._homing, self._quit = True, False, False
-        self._fault = self._pedal_refusal = ""
-        self._index, self._now_ns, self._ended_ns = -1, 0, 0
+        self._fault = self._notice = ""
+        self._index, self._now_ns, self._ended_ns, self._marked_ns = -1, 0, 0, 0
 
     @property
     def finished(self) -> bool:
@@ -80,6 +84,8 @@ class Arbiter:
             if self._paused:
                 return "the rig is paused"
             return "the pedal is held" if self._switch.is_held else ""
+        if event is Event.UNDO and not self._flow.marks:
+            return "there is no mark of a trial to undo"
         return ""
 
     def step(self, inputs: Inputs) -> tuple[Tick, ChunkRequest | None]:
@@ -91,6 +97,8 @@ class Arbiter:
         self._measure(inputs)
         self._confirm_saved(inputs)
         self._take_events(inputs.events, by_pedal)
+        if self._switch.loses_console(inputs.console, inputs.now_ns):
+            self._paused, self._notice = True, CONSOLE_GONE
         self._watch_rig(stalled_s)
         self._watch_policy(inputs)
         self._change_mode()
@@ -124,14 +132,14 @@ class Arbiter:
         """One pedal gets a stopped rig going: its `start` resumes first."""
         is_stopped = self._paused or self._fault
         by_pedal = [Event.RESUME if it is Event.START and is_stopped else it for it in by_pedal]
-        self._pedal_refusal = ""
+        self._notice = ""
         self._paused |= self._homing and self._switch.was_pressed
         # A pause outranks whatever else arrived with it.
         for event in sorted([*events, *by_pedal], key=lambda event: event is Event.PAUSE):
             if not (refusal := self.refusal(event) or self._haste(event, by_pedal)):
                 self._obey(event)
             elif event in by_pedal:
-                self._pedal_refusal = f"Refused ({event}): {refusal}."
+                self._notice = f"Refused ({event}): {refusal}."
 
     def _haste(self, event: Event, by_pedal: list[Event]) -> str:
         """A tap that comes on the heels of a stop was part of something else."""
@@ -156,8 +164,19 @@ class Arbiter:
         elif event is Event.QUIT:
             self._quit = True
             self._end_take(Outcome.ABORTED, reason="the run was stopped")
+        elif self._flow.trials and event is not Event.DISCARD:
+            self._mark(event)
         else:
             self._end_take(OUTCOMES[event], discarded=event is Event.DISCARD)
+
+    def _mark(self, event: Event) -> None:
+        is_a_repeat, self._marked_ns = self._now_ns - self._marked_ns < MARK_QUIET_NS, self._now_ns
+        if is_a_repeat:
+            self._notice = f"Refused ({event}): too soon after the last mark."
+        elif event is Event.UNDO:
+            self._flow.marks = self._flow.marks[:-1]
+        elif self._flow.mark(succeeded=event is Event.SUCCESS):
+            self._end_take(Outcome.SUCCESS)
 
     def _end_take(
         self, outcome: Outcome | None, *, discarded: bool = False, reason: str = ""
@@ -308,7 +327,9 @@ class Arbiter:
             last_ending=self._flow.last_ending,
             fault=self._fault,
             waiting_for=self._problems.any,
-            refusal=self._pedal_refusal,
+            notice=self._notice,
+            queued_steps=self._scheduler.queued_steps,
+            takes_kept=self._flow.takes_kept,
         )
         return tick, request
 

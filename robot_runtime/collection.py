@@ -25,9 +25,13 @@ from evorl.robot_runtime.say import say
 from evorl.sim.requirement import require_simulator
 from evorl.spec.calibration import Calibration
 from evorl.spec.errors import EvorlError, PolicyError, RigError
+from evorl.spec.record import write_record
 from evorl.spec.rig import Rig
+from evorl.spec.trials import Trials
+from evorl.web.address import Address
 
 SERVER_WAIT_S = 15.0
+CONSOLE_PORT = 8757
 
 
 class Collection:
@@ -44,6 +48,9 @@ class Collection:
         shadow: bool = False,
         round: int | None = None,
         evaluation: bool = False,
+        trials: Trials | None = None,
+        console: str | None = None,
+        opens_browser: bool = False,
         scripted_operator: bool = False,
         episodes: int | None = None,
         seed: int = 0,
@@ -65,7 +72,8 @@ class Collection:
         if scripted_operator and policy and not shadow and not rig.pedal:
             raise RigError("The scripted operator takes over by pedal, and this rig has none.")
         if policy:
-            _check_policy(policy, key, rig, task)
+            _check_policy(policy, key, rig, task, trials)
+        address = None if lockstep else Address.free(console, CONSOLE_PORT, opens_browser)
         with ExitStack() as stack:
             if not lockstep:
                 stack.enter_context(claim_rig(rig))
@@ -83,9 +91,10 @@ class Collection:
                 key=key and key.expanduser().resolve(),
                 shadow=shadow,
                 round=round,
-                evaluation=evaluation,
+                evaluation=evaluation or bool(trials),
+                trials=trials,
                 scripted_operator=scripted_operator,
-                episodes=episodes,
+                episodes=len(trials.waiting) if trials else episodes,
                 # A resumed dataset goes on to new scenes.
                 first_seed=seed + self.dataset.totals().total_episodes,
                 sockets=Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evorl-"))),
@@ -93,6 +102,8 @@ class Collection:
             )
             self.run.logs.mkdir(parents=True)
             self.run.file.write_text(self.run.model_dump_json(indent=2), encoding="utf-8")
+            if address:
+                write_record(self.run.console_file, address)
             self._claims = stack.pop_all()
 
     def finish(self) -> str:
@@ -124,9 +135,12 @@ def _check_rig(rig: Rig) -> Calibration:
     return simulated_calibration(rig)
 
 
-def _check_policy(endpoint: str, key: Path | None, rig: Rig, task: str) -> None:
+def _check_policy(
+    endpoint: str, key: Path | None, rig: Rig, task: str, trials: Trials | None
+) -> None:
     with closing(Link(endpoint, key)) as link:
         try:
-            PolicyClient(link, rig.interface, task, SERVER_WAIT_S).bind(None)
+            for checkpoint in trials.terms.checkpoints if trials else [None]:
+                PolicyClient(link, rig.interface, task, SERVER_WAIT_S).bind(checkpoint)
         except NoAnswerError as error:
             raise PolicyError(f"{error}. Start one with: evorl serve CHECKPOINT") from error

@@ -1,11 +1,15 @@
 """The alternation of recorded takes and the reset phases between them."""
 
 from evorl.spec.control import Outcome
-from evorl.spec.tick import Ending, Take
+from evorl.spec.tick import Ending, Mark, Take
+from evorl.spec.trials import Trials
 
 
 class EpisodeFlow:
-    def __init__(self, limit_frames: int, takes_wanted: int | None) -> None:
+    """With `trials`, each take has its checkpoint set beforehand, and its stages marked."""
+
+    def __init__(self, limit_frames: int, takes_wanted: int | None, trials: Trials | None) -> None:
+        self.trials, self.marks = trials, tuple[Mark, ...]()
         self._limit_frames = limit_frames
         self._takes_wanted = takes_wanted
         self._takes_kept = 0
@@ -18,7 +22,11 @@ class EpisodeFlow:
     @property
     def has_enough(self) -> bool:
         wanted = self._takes_wanted
-        return wanted is not None and self._takes_kept + self.unconfirmed >= wanted
+        return wanted is not None and self.takes_kept >= wanted
+
+    @property
+    def takes_kept(self) -> int:
+        return self._takes_kept + self.unconfirmed
 
     @property
     def finished(self) -> bool:
@@ -29,7 +37,14 @@ class EpisodeFlow:
         return self.recording and self.frames >= self._limit_frames
 
     def start(self) -> None:
-        self.recording, self.frames, self.checkpoint = True, 0, None
+        self.recording, self.frames, self.marks = True, 0, ()
+        self.checkpoint = self.trials.after(self.takes_kept).checkpoint if self.trials else None
+
+    def mark(self, *, succeeded: bool) -> bool:
+        """Returns whether that was the last stage."""
+        assert self.trials is not None
+        self.marks += (Mark(frames=self.frames, succeeded=succeeded),)
+        return sum(it.succeeded for it in self.marks) == len(self.trials.terms.task.stages)
 
     def end(self, outcome: Outcome | None, *, discarded: bool = False, reason: str = "") -> None:
         if not self.recording:
@@ -43,6 +58,7 @@ class EpisodeFlow:
                 outcome=outcome,
                 discarded=discarded,
                 reason=reason,
+                marks=self.marks,
             )
 
     def confirm(self, *, saved: bool) -> None:
@@ -53,7 +69,9 @@ class EpisodeFlow:
         if not self.recording:
             return None
         self.frames += 1
-        return Take(number=self._number, frame=self.frames - 1, checkpoint=self.checkpoint)
+        return Take(
+            number=self._number, frame=self.frames - 1, checkpoint=self.checkpoint, marks=self.marks
+        )
 
     @property
     def _number(self) -> int:

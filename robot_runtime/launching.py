@@ -23,6 +23,7 @@ ARGUMENTS = {
     "shadow": "`true` records what the policy would do, while you drive.",
     "round": "The round to label the episodes with.",
     "evaluation": "`true` labels the episodes as never to be trained on.",
+    "console": "Where to serve the console, as HOST:PORT. Default: 127.0.0.1:8757.",
     "operator": "`scripted` lets a script work the pedal and keys of a simulated rig.",
     "episodes": "Stop after this many kept episodes.",
 }
@@ -60,6 +61,7 @@ def _prepare(robot: str, given: dict[str, str]) -> Collection:
         shadow=given["shadow"].lower() == "true",
         round=int(given["round"]) if given["round"] else None,
         evaluation=given["evaluation"].lower() == "true",
+        console=given["console"] or None,
         scripted_operator=given["operator"] == "scripted",
         episodes=int(given["episodes"]) if given["episodes"] else None,
     )

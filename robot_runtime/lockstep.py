@@ -102,7 +102,11 @@ def run_lockstep(
         arms = stack.enter_context(closing(SimulatedArms(rig, run.calibration, run.first_seed)))
         renderer = stack.enter_context(closing(Renderer(rig, arms.world)))
         operator = ScriptedOperator(
-            arms.world, run.first_seed, has_policy=run.policy_drives, corrects=corrects
+            arms.world,
+            run.scene_seed,
+            has_policy=run.policy_drives,
+            corrects=corrects,
+            trials=run.trials,
         )
         event: Event | None = None
         replies: dict[int, list[Chunk]] = {}

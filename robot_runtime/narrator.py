@@ -4,7 +4,8 @@ import re
 
 from evorl.spec.control import Event, Mode
 from evorl.spec.rig import Rig
-from evorl.spec.tick import NS_PER_S, Tick
+from evorl.spec.tick import NS_PER_S, Take, Tick
+from evorl.spec.trials import Task, attempts_by_stage
 
 KEYS = {
     " ": Event.TAKEOVER,
@@ -14,6 +15,7 @@ KEYS = {
     "\r": Event.START,
     "s": Event.SUCCESS,
     "f": Event.FAILURE,
+    "u": Event.UNDO,
     "d": Event.DISCARD,
     "h": Event.HOME,
     "q": Event.QUIT,
@@ -24,7 +26,7 @@ KEY_HELP = (
 )
 STARTING_PATIENCE_S = 10.0
 
-_MODES = {
+MODES = {
     Mode.PAUSED: "Paused: the arms hold. Take hold of the leaders, and press r to resume.",
     Mode.STOPPED: "The policy is stopped and the arms hold. Take over, or press r to try it again.",
     Mode.ALIGNING: "Holding while the leaders come to the followers.",
@@ -33,7 +35,7 @@ _MODES = {
     Mode.HANDBACK: "Handing over to the policy: let go of the leaders.",
     Mode.POLICY: "The policy is driving.",
 }
-_RESET = "Reset the scene: teleoperation is live and nothing is recorded. Press Enter to start."
+RESET = "Reset the scene: teleoperation is live and nothing is recorded. Press Enter to start."
 
 
 def keys_in(typed: bytes) -> list[Event]:
@@ -54,8 +56,22 @@ def pedal_help(rig: Rig, *, has_policy: bool) -> list[str]:
     return lines
 
 
+def trial_help(task: Task) -> list[str]:
+    return [
+        "In a trial, s and f mark each attempt, u undoes a mark, and d voids the trial.",
+        f"An attempt starts: {task.attempt_starts}",
+        f"An attempt fails: {task.attempt_fails}",
+    ]
+
+
+def stage_in_words(task: Task, take: Take) -> str:
+    *done, failed = attempts_by_stage(take.marks)
+    return f"U{len(done) + 1}, attempt {failed + 1}: {task.stages[len(done)]}"
+
+
 class Narrator:
-    def __init__(self) -> None:
+    def __init__(self, task: Task | None = None) -> None:
+        self._task = task
         self._first_ns: int | None = None
         self._was_ready = False
         self._said: dict[str, str] = {}
@@ -72,8 +88,9 @@ class Narrator:
             "take": f"Take {tick.take.number + 1}: recording." if tick.take else "",
             "fault": tick.fault and f"Fault: {tick.fault}.",
             "waiting": f"Waiting: {tick.waiting_for}." if tick.waiting_for and is_news else "",
-            "refusal": tick.refusal,
-            "mode": _RESET if resetting else _MODES[tick.mode],
+            "notice": tick.notice,
+            "marks": stage_in_words(self._task, tick.take) if self._task and tick.take else "",
+            "mode": RESET if resetting else MODES[tick.mode],
             "ready": "" if tick.waiting_for else "All devices are ready.",
         }
         changed = [line for topic, line in now.items() if line and line != self._said.get(topic)]

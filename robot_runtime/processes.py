@@ -44,6 +44,7 @@ def processes(run: Run) -> list[Process]:
         *([node("pedal", PEDAL)] if rig.pedal else []),
         *([node("policy_client", POLICY_CLIENT)] if run.policy else []),
         node("recorder", RECORDER),
+        node("console", "console"),
         Process("publisher", publisher, essential=False),
     ]
 

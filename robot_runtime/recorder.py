@@ -29,7 +29,7 @@ class Recorder:
         self._take = self._frames = 0
         self._stored_stamps_ns: dict[str, int] = {}
         self._failure = ""
-        self._has_ticks = False
+        self._has_ticks = self._was_steered = False
         self.disk = DiskWatch(run.dataset, run.rig.fps, say)
 
     @property
@@ -46,6 +46,10 @@ class Recorder:
 
     def add_image(self, camera: str, stamp_ns: int, jpeg: bytes) -> None:
         self._images[camera].append((stamp_ns, jpeg))
+
+    def note_steering(self) -> None:
+        """A person has moved the simulated leaders."""
+        self._was_steered = True
 
     def add_tick(self, tick: Tick) -> None:
         self._has_ticks = True
@@ -94,7 +98,7 @@ class Recorder:
             return
         if take.frame == 0:
             self._save_aborted("the recorder missed its ending")
-            self._open(take.number, tick.stamp_ns)
+            self._open(take.number, tick)
         if self._journal and (take.number, take.frame) == (self._take, self._frames):
             self._journal.add(*self._row(tick))
             self._frames += 1
@@ -130,31 +134,33 @@ class Recorder:
             while len(images) > 1 and images[1][0] <= stamp_ns:
                 images.popleft()
 
-    def _open(self, take: int, stamp_ns: int) -> None:
+    def _open(self, take: int, tick: Tick) -> None:
         run, rig = self._run, self._run.rig
-        wall_s = (stamp_ns + run.wall_minus_monotonic_ns) // NS_PER_S
-        scene = f"seed={run.first_seed + take}"
+        wall_s = (tick.stamp_ns + run.wall_minus_monotonic_ns) // NS_PER_S
+        scene = f"seed={run.scene_seed(tick)}"
         if rig.robot == "piperx":
             scene = (
                 f"pairs={rig.sim.pairs} clearance_mm={rig.sim.clearance_mm:g} "
                 f"parts_start={rig.sim.parts_start} {scene}"
             )
         provenance = Provenance(
-            take_id=f"{run.id}-{take:06d}",
+            take_id=run.take_id(take),
             recorded_at=datetime.fromtimestamp(wall_s, timezone.utc).isoformat(),
             instruction=run.task,
             has_policy=run.policy_drives,
             shadow=run.shadow,
-            # In the simulator a script moves the leaders, whoever presses the keys.
+            # In the simulator a script moves the leaders, unless the ending says otherwise.
             operator="scripted" if rig.is_simulated or rig.emulator else "person",
             rig=rig.name,
             calibration_fingerprint=run.calibration.fingerprint(rig),
             round=run.round,
             evaluation=run.evaluation,
+            trial=run.trials.terms if run.trials else None,
             scene=scene if rig.is_simulated else None,
         )
         self._journal = JournalWriter(Layout(run.dataset).journals, provenance, list(rig.cameras))
         self._take, self._frames, self._stored_stamps_ns = take, 0, {}
+        self._was_steered = False
 
     def _save_aborted(self, reason: str) -> None:
         self._save(
@@ -163,7 +169,7 @@ class Recorder:
 
     def _save(self, ending: Ending) -> None:
         if self._journal:
-            self._journal.save(ending)
+            self._journal.save(ending.model_copy(update={"was_steered": self._was_steered}))
             self._journal = None
             self._on_saved(ending)
 

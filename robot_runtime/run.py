@@ -7,6 +7,8 @@ from evorl.robot_runtime.arbiter import Arbiter
 from evorl.spec.calibration import Calibration
 from evorl.spec.record import Record
 from evorl.spec.rig import Rig
+from evorl.spec.tick import Tick
+from evorl.spec.trials import Trials
 
 
 class Run(Record):
@@ -20,6 +22,7 @@ class Run(Record):
     shadow: bool = False  # the policy is asked, and moves nothing
     round: int | None = None
     evaluation: bool = False
+    trials: Trials | None = None
     scripted_operator: bool
     episodes: int | None
     first_seed: int
@@ -42,6 +45,20 @@ class Run(Record):
     def devices(self) -> Devices:
         return Devices(self.rig, self.sockets)
 
+    @property
+    def console_file(self) -> Path:
+        """Its address may hold a token, which must not travel with the dataset."""
+        return self.sockets / "console.json"
+
+    def take_id(self, take: int) -> str:
+        return f"{self.id}-{take:06d}"
+
+    def scene_seed(self, tick: Tick) -> int:
+        """For the open take, or else the next. Checkpoints under trial meet the same scenes."""
+        if self.trials:
+            return self.trials.after(tick.takes_kept).scene
+        return self.first_seed + (tick.last_ending.take + 1 if tick.last_ending else 0)
+
     def new_arbiter(self) -> Arbiter:
         return Arbiter(
             self.rig,
@@ -49,4 +66,5 @@ class Run(Record):
             has_policy=self.policy_drives,
             has_shadow=self.shadow,
             takes_wanted=self.episodes,
+            trials=self.trials,
         )

@@ -31,6 +31,10 @@ class ChunkScheduler:
         """For how long the open request has gone unanswered."""
         return self._pending.ticks_waited if self._pending else 0
 
+    @property
+    def queued_steps(self) -> int:
+        return max(0, len(self._actions) - self._cursor)
+
     def clear(self) -> None:
         """Forget the queue and the open request, whose reply will then be dropped."""
         self._pending, self._actions, self._cursor = None, [], 0

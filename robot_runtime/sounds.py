@@ -49,7 +49,7 @@ class Cues:
             return verdicts.get(ending.outcome, "ended")
         if tick.take and tick.take.frame == 0:
             return "start"
-        if tick.refusal:
+        if tick.notice:
             return "refusal"
         if tick.mode is not last.mode and tick.mode in (Mode.PAUSED, Mode.HUMAN):
             return str(tick.mode)

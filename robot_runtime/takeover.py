@@ -28,6 +28,8 @@ class TakeoverSwitch:
         self.was_pressed = False  # since the last tick
         self._toggled_on = False
         self._key_ns = 0
+        self._console_held_ns: int | None = None  # when it last said so
+        self._console_patience_ns = rig.control.device_loss_s * NS_PER_S
         self.pedal_seen_ns: int | None = None
 
     @property
@@ -36,7 +38,8 @@ class TakeoverSwitch:
 
     @property
     def is_held(self) -> bool:
-        return self._pedal_down and not self._pedal_toggles and not self.is_undecided
+        by_foot = self._pedal_down and not self._pedal_toggles and not self.is_undecided
+        return by_foot or self._console_held_ns is not None
 
     @property
     def is_undecided(self) -> bool:
@@ -59,6 +62,16 @@ class TakeoverSwitch:
             ):
                 events.append(gestures.read(is_down, reading.stamp_ns))
         return [event for event in events if event]
+
+    def loses_console(self, readings: list[PedalReading], now_ns: int) -> bool:
+        """Call once per tick. Only a release hands back: silence may be a closed tab."""
+        for reading in readings:
+            self._console_held_ns = reading.stamp_ns if reading.pressed else None
+            self._toggled_on &= not reading.pressed
+        held_ns = self._console_held_ns
+        if is_lost := held_ns is not None and now_ns - held_ns > self._console_patience_ns:
+            self._console_held_ns = None
+        return is_lost
 
     def press_key(self, now_ns: int) -> None:
         self._toggled_on = not self._toggled_on or self.key_may_repeat(now_ns)

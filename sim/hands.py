@@ -13,6 +13,7 @@ from evorl.sim.poses import Pose, Reach, difference
 from evorl.sim.world import Layout, World
 from evorl.spec.arrays import Vector
 from evorl.spec.rig import SIDES
+from evorl.spec.tick import Steering
 
 Skill = Generator[None, None, None]
 Goals = Callable[[], dict[str, Pose]]
@@ -22,6 +23,7 @@ SPEED_M_S, TURN_SPEED_RAD_S = 0.08, 1.2
 GAIN_PER_S, SMOOTHING_S = 4.0, 0.06
 ARRIVED_M, ARRIVED_RAD = 0.002, 0.03
 PATIENCE_S = 6.0
+STEERED_M_S, STEERED_RAD_S = 0.04, 0.5
 
 
 class Hands(ABC, Generic[Task]):
@@ -63,6 +65,21 @@ class Hands(ABC, Generic[Task]):
     def let_go(self) -> None:
         for side in SIDES:
             self._world.arms[f"{side}_leader"].body.guide(None)
+
+    def obey(self, wish: Callable[[], Steering | None]) -> Skill:
+        """Move as a person asks, in the directions of the rig's first camera."""
+        embodiment = self._world.rig.embodiment
+        right = self._world.data.camera(embodiment.cameras[0]).xmat[::3] * (1, 1, 0)
+        right, up = right / _norm(right), np.array([0.0, 0, 1])
+        lowest, highest = embodiment.joints.lower[-1], embodiment.joints.upper[-1]
+        while True:
+            if it := wish():
+                way = it.right * right + it.away * np.cross(up, right) + it.up * up
+                twist = np.append(way * STEERED_M_S, up * it.turn * STEERED_RAD_S)
+                self._reach[it.side].move(twist * self._period_s)
+                opening = self._opening[it.side] + it.opening * (highest - lowest) * self._period_s
+                self._opening[it.side] = float(np.clip(opening, lowest, highest))
+            yield
 
     def wait(self, duration_s: float) -> Skill:
         for _ in range(round(duration_s / self._period_s)):

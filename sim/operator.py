@@ -1,15 +1,19 @@
 """The scripted operator, who has only what a person has: eyes, two leaders, a pedal and keys."""
 
 from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from evorl.sim.hands import Skill
+from evorl.sim.referee import Referee
 from evorl.sim.robots import new_hands
 from evorl.sim.world import Progress, World
 from evorl.spec.control import Event, Mode
 from evorl.spec.errors import RigError
-from evorl.spec.tick import Ending, Tick
+from evorl.spec.tick import Ending, Steering, Tick
+from evorl.spec.trials import Trials
 
 REACTION_S = 0.2
 STALL_S = 2.5
@@ -18,6 +22,13 @@ SECONDS_PER_REPEAT = 30.0
 UNAIDED_SECONDS_PER_REPEAT = 10.0
 GIVE_UP_S = 60.0
 KEY_PERIOD_S = 0.5
+WISH_S = 0.5
+
+
+class Job(NamedTuple):
+    take: int
+    is_recorded: bool
+    is_steered: bool
 
 
 class Helper:
@@ -26,20 +37,28 @@ class Helper:
     With only this, the user decides everything else from the keyboard.
     """
 
-    def __init__(self, world: World, first_seed: int) -> None:
-        self._world, self._first_seed = world, first_seed
+    def __init__(self, world: World, scene_seed: Callable[[Tick], int]) -> None:
+        self._world, self._scene_seed = world, scene_seed
+        self._wish: Steering | None = None
+        self._wish_ticks = 0
         self._hands = new_hands(world)
-        self._job: tuple[int, bool] | None = None
+        self._job: Job | None = None
         self._skill: Skill | None = None
         self._offset = np.zeros(len(world.rig.joints))
         self.pedal_down = False
         self.job_done = False
         self.scene_is_set = True
 
+    def steer(self, wish: Steering) -> None:
+        """A person has the leaders, from now until this spell of control ends."""
+        self._wish, self._wish_ticks = wish, round(WISH_S * self._world.rig.fps)
+
     def step(self, tick: Tick) -> Event | None:
         """Call once per tick. Returns the key to press, if any."""
         take = tick.last_ending.take + 1 if tick.last_ending else 0
-        job = (take, tick.take is not None) if tick.mode is Mode.HUMAN else None
+        self._wish_ticks = max(0, self._wish_ticks - 1)
+        is_steered = bool(tick.take and (self._wish_ticks or (self._job and self._job.is_steered)))
+        job = Job(take, tick.take is not None, is_steered) if tick.mode is Mode.HUMAN else None
         if job != self._job:
             self._begin(job, tick)
         if self._skill and tick.action and tick.leader_state:
@@ -52,7 +71,7 @@ class Helper:
             self.scene_is_set = self.job_done and not tick.take
         return None
 
-    def _begin(self, job: tuple[int, bool] | None, tick: Tick) -> None:
+    def _begin(self, job: Job | None, tick: Tick) -> None:
         if self._skill:
             self._skill.close()
         self._job, self._skill, self.job_done = job, None, False
@@ -61,18 +80,28 @@ class Helper:
             return
         self._hands.take_hold(np.array(tick.action))
         self._offset = np.subtract(tick.action, tick.leader_state)
-        take, recording = job
-        layout = self._world.draw_layout(self._first_seed + take)
-        self._skill = self._hands.do_task() if recording else self._hands.set_up(layout)
+        if job.is_steered:
+            self._skill = self._hands.obey(lambda: self._wish if self._wish_ticks else None)
+        elif job.is_recorded:
+            self._skill = self._hands.do_task()
+        else:
+            self._skill = self._hands.set_up(self._world.draw_layout(self._scene_seed(tick)))
 
 
 class ScriptedOperator(Helper):
     """Also starts and marks each take, and takes over when the policy goes wrong."""
 
     def __init__(
-        self, world: World, first_seed: int, *, has_policy: bool, corrects: bool = True
+        self,
+        world: World,
+        scene_seed: Callable[[Tick], int],
+        *,
+        has_policy: bool,
+        corrects: bool = True,
+        trials: Trials | None = None,
     ) -> None:
-        super().__init__(world, first_seed)
+        super().__init__(world, scene_seed)
+        self._is_a_trial, corrects = bool(trials), trials.is_assisted if trials else corrects
         self._fps, self._has_policy, self._corrects = world.rig.fps, has_policy, corrects
         seconds = SECONDS_PER_REPEAT if corrects else UNAIDED_SECONDS_PER_REPEAT
         self._limit_frames = seconds * world.repeats * self._fps
@@ -84,7 +113,8 @@ class ScriptedOperator(Helper):
 
     def _forget_take(self) -> None:
         self.pedal_down = self._took_over_inside = False
-        self._done_ticks = self._stalled_ticks = 0
+        self._referee = Referee(self._world)
+        self._done_ticks = self._stalled_ticks = self._guest_ticks = 0
         self._best_progress_m = -np.inf
         self._alarms: deque[bool] = deque(maxlen=round(REACTION_S * self._fps))
 
@@ -115,9 +145,15 @@ class ScriptedOperator(Helper):
             return Event.START if self.job_done and not tick.waiting_for else None
         progress = self._world.progress()
         self._done_ticks = 0 if progress else self._done_ticks + 1
-        if self._done_ticks > 2 * REACTION_S * self._fps:
+        # Somebody else who has taken over may be as slow as they like.
+        is_theirs = self._has_policy and not self.pedal_down
+        self._guest_ticks += tick.mode is Mode.HUMAN and (is_theirs or bool(self._wish_ticks))
+        if self._is_a_trial:
+            if mark := self._referee.call(tick.take, progress):
+                return mark
+        elif self._done_ticks > 2 * REACTION_S * self._fps:
             return Event.SUCCESS
-        if tick.take.frame > self._limit_frames:
+        elif tick.take.frame > self._limit_frames + self._guest_ticks:
             return Event.FAILURE
         if progress and self._has_policy and self._corrects:
             self._supervise(tick, progress)

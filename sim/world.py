@@ -73,6 +73,9 @@ class World(ABC):
         """How many times over the task must be done."""
         return 1
 
+    def repeats_done(self) -> int:
+        return int(self.progress() is None)
+
     @abstractmethod
     def draw_layout(self, seed: int) -> Layout: ...
 

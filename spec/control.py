@@ -33,6 +33,7 @@ class Event(Word):
     START = "start"
     SUCCESS = "success"
     FAILURE = "failure"
+    UNDO = "undo"  # the last mark of a trial
     DISCARD = "discard"
     HOME = "home"
     QUIT = "quit"

@@ -48,7 +48,7 @@ RigName = Annotated[str, StringConstraints(pattern=RIG_NAME_PATTERN, max_length=
 CameraName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z](_?[A-Za-z0-9])*$", max_length=40)]
 FileStem = Annotated[str, StringConstraints(pattern=r"^[^/\x00]+$", max_length=200)]
 Action = Annotated[
-    Literal["start", "resume", "pause", "success", "failure", "discard", "home"], AnyCase
+    Literal["start", "resume", "pause", "success", "failure", "undo", "discard", "home"], AnyCase
 ]
 
 

@@ -1,12 +1,16 @@
 """What the arbiter reads and says on each tick. All stamps are this host's monotonic clock."""
 
-from typing import NamedTuple
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field
 
 from evorl.spec.control import ControlSource, Event, Mode, Outcome
 from evorl.spec.record import Record
 
 NS_PER_S = 1_000_000_000
 MAX_MOMENTS = 4  # that a policy may look at, the present included
+
+Speed = Annotated[float, Field(ge=-1, le=1)]
 
 
 class ArmReading(Record):
@@ -64,8 +68,27 @@ class Inputs(Record):
     image_stamps_ns: dict[str, int]
     health: dict[str, Health]
     pedal: list[PedalReading] = []
+    console: list[PedalReading] = []  # a browser's takeover key, for as long as it is held
     events: list[Event] = []
     chunks: list[Chunk] = []
+
+
+class Mark(Record):
+    """The end of one attempt at a trial's stage."""
+
+    frames: int  # that had been recorded by then
+    succeeded: bool
+
+
+class Steering(Record):
+    """A person's wish for a simulated leader. Speeds are from −1 to 1, as a camera sees them."""
+
+    side: Literal["left", "right"]
+    right: Speed = 0
+    away: Speed = 0
+    up: Speed = 0
+    turn: Speed = 0
+    opening: Speed = 0
 
 
 class Take(Record):
@@ -74,6 +97,7 @@ class Take(Record):
     number: int  # counted from the start of the run
     frame: int
     checkpoint: str | None
+    marks: tuple[Mark, ...] = ()
 
 
 class Ending(Record):
@@ -82,6 +106,8 @@ class Ending(Record):
     outcome: Outcome | None
     discarded: bool = False
     reason: str = ""
+    marks: tuple[Mark, ...] = ()
+    was_steered: bool = False  # by a person, in the simulator
 
 
 class Tick(Record):
@@ -103,4 +129,6 @@ class Tick(Record):
     last_ending: Ending | None  # repeated on every tick, so that no reader misses it
     fault: str  # latched until the operator resumes
     waiting_for: str  # what now keeps a take from starting, or the policy from driving
-    refusal: str = ""  # of what a pedal asked for on this tick
+    notice: str = ""  # on this tick alone, such as a pedal's refusal
+    queued_steps: int = 0  # of the policy's
+    takes_kept: int = 0

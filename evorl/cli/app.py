@@ -6,7 +6,7 @@ from typing import cast
 
 import typer
 
-from evorl.cli import checkpoint, collect, dataset, learn, rig, serve
+from evorl.cli import checkpoint, collect, dataset, judge, learn, rig, serve
 from evorl.spec.errors import EvorlError
 
 LEARN_MODULES = ("accelerate", "safetensors", "tensorboard", "tokenizers", "torch", "transformers")
@@ -23,6 +23,7 @@ for command in (
     *(rig.setup, rig.calibrate, rig.doctor, collect.collect, rig.park),
     *(learn.round, learn.value, learn.select, learn.train),
     *(serve.serve, serve.swap, serve.keys),
+    *(judge.review, judge.eval, judge.report),
     rig.emulate,
 ):
     app.command()(command)

@@ -42,6 +42,7 @@ def label(
     note: Annotated[str | None, _option("Anything else about the episode.")] = None,
     round: Annotated[int | None, _option("The episode's round.")] = None,
     stage_attempts: Annotated[str | None, _option("A count for each stage: 1,3,1.")] = None,
+    stages_done: Annotated[int | None, _option("How many of a trial's stages succeeded.")] = None,
     trim: Annotated[str | None, _option("Keep only these frames: START..END.")] = None,
     exclude: Annotated[list[str] | None, _option("Leave out these frames: START..END.")] = None,
     exclude_correction: Annotated[
@@ -87,6 +88,7 @@ def label(
     plain = {"quality": quality, "mistakes": mistakes, "round": round, "note": note, "task": task}
     plain |= {"instruction": instruction, "scene": scene, "scene_domain": scene_domain}
     plain |= {"difficulty": difficulty, "coordination": coordination, "precision": precision}
+    plain |= {"stages_done": stages_done}
     values: dict[str, Any] = {name: it for name, it in plain.items() if it is not None}
     for name, (text, parse) in typed.items():
         try:

@@ -19,8 +19,6 @@ from evorl.cli.checkpoint import (
 from evorl.spec.endpoints import DEFAULT_ENDPOINT
 from evorl.spec.errors import EvorlError
 
-SWAP_TIMEOUT_S = 3600.0  # it may have to be downloaded
-
 RobotKeyOption = Annotated[
     Path | None, typer.Option(help="robot.key, for a server that has a key.", envvar="EVORL_KEY")
 ]
@@ -90,7 +88,7 @@ def swap(
     tokenizer: TokenizerOption = None,
 ) -> None:
     """Change a running server's checkpoint. Each robot gets it from its next episode."""
-    from evorl.policy_server.client import Link
+    from evorl.policy_server.client import SWAP_TIMEOUT_S, Link
 
     if bool(checkpoint) == rollback:
         raise EvorlError("Name a checkpoint to swap to, or give --rollback.")

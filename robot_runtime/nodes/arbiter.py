@@ -34,6 +34,7 @@ class ArbiterShell:
         self._send_action = node.sender(topics.action)
         self._send_request = node.sender(topics.request)
         node.listen(topics.pedal, self._on_pedal, 100)
+        node.listen(topics.console, self._on_console, 20)
         for event in Event:
             node.create_service(Trigger, event.value, partial(self._on_service, event))
         node.show_parameters({"fps": rig.fps, **rig.control.model_dump()})
@@ -42,6 +43,7 @@ class ArbiterShell:
         self._image_stamps_ns: dict[str, int] = {}
         self._health: dict[str, Health] = {}
         self._pedal: list[PedalReading] = []
+        self._console: list[PedalReading] = []
         self._events: list[Event] = []
         self._mode = Mode.PAUSED
         self._urgent = False
@@ -82,11 +84,12 @@ class ArbiterShell:
             image_stamps_ns=self._image_stamps_ns,
             health=self._health,
             pedal=self._pedal,
+            console=self._console,
             events=self._events,
             chunks=self._chunk_inbox(),
             now_ns=time.monotonic_ns(),
         )
-        self._pedal, self._events, self._urgent = [], [], False
+        self._pedal, self._console, self._events, self._urgent = [], [], [], False
         return inputs
 
     def _step(self, inputs: Inputs) -> Tick:
@@ -101,6 +104,10 @@ class ArbiterShell:
 
     def _on_pedal(self, reading: PedalReading) -> None:
         self._pedal.append(reading)
+        self._urgent |= reading.pressed and self._mode is Mode.POLICY
+
+    def _on_console(self, reading: PedalReading) -> None:
+        self._console.append(reading)
         self._urgent |= reading.pressed and self._mode is Mode.POLICY
 
     def _on_service(self, event: Event, _request: Any, response: Any) -> Any:

@@ -12,6 +12,7 @@ from evorl.spec.tick import MAX_MOMENTS, NS_PER_S, ChunkRequest, Shot
 IMAGES_KEPT = 3 + MAX_MOMENTS
 IMAGE_POLL_S = 0.001
 CHECK_PERIOD_S = 0.2
+REMIND_S = 5.0
 
 
 class PolicyShell:
@@ -32,6 +33,7 @@ class PolicyShell:
         self._requests: list[ChunkRequest] = []
         node.listen(node.topics.request, self._requests.append, 1)
         self._pinned: str | None = None
+        self._reminded_s = 0.0
         self._figures: dict[str, object] = {}
 
     def run(self) -> None:
@@ -50,6 +52,7 @@ class PolicyShell:
         self._send_chunk(self._client(request, self._image))
         self._figures |= self._client.figures
         self._figures["round_trip_ms"] = round((time.monotonic() - started_s) * 1000, 1)
+        self._keep_rivals_loaded()
 
     def _image(self, camera: str, stamp_ns: int) -> bytes:
         """The image that the request names, or the next. An over-age one is never used."""
@@ -73,7 +76,14 @@ class PolicyShell:
             if not shots:
                 raise DeviceError(f"no image from {camera} yet")
         self._link.require_connection()
+        self._keep_rivals_loaded()
         self._figures["checkpoint"] = self._client.bind(self._pinned).checkpoint
+
+    def _keep_rivals_loaded(self) -> None:
+        if (trials := self._node.run.trials) and time.monotonic() > self._reminded_s + REMIND_S:
+            for checkpoint in trials.terms.checkpoints:
+                self._link.describe(checkpoint, self._node.rig.control.policy_timeout_s)
+            self._reminded_s = time.monotonic()
 
 
 def main(node: RigNode) -> None:

@@ -19,6 +19,7 @@ def main(node: RigNode) -> None:
     images = {
         name: node.inbox(node.topics.image(name), BACKLOG_S * rig.fps) for name in rig.cameras
     }
+    steering = node.inbox(node.topics.steering, 1, reliable=False)
     metronome = Metronome(rig.fps, time.monotonic_ns())
 
     def figures() -> dict[str, object]:
@@ -32,6 +33,8 @@ def main(node: RigNode) -> None:
         for camera, inbox in images.items():
             for shot in inbox():
                 recorder.add_image(camera, *shot)
+        if steering():
+            recorder.note_steering()
         recorder.write(now_ns)
         node.report(recorder.problem, figures)
 

@@ -18,16 +18,21 @@ def main(node: RigNode) -> None:
     run, rig = node.run, node.rig
     node.show_parameters(rig.sim.model_dump(mode="json"))
     ticks = node.inbox(node.topics.tick, 10)
+    steering = node.inbox(node.topics.steering, 1, reliable=False)
     buttons = Buttons(node, lambda _: None)
     world = new_world(rig, run.first_seed)
-    operator = Helper(world, run.first_seed)
+    operator = Helper(world, run.scene_seed)
     if run.scripted_operator:
-        operator = ScriptedOperator(world, run.first_seed, has_policy=run.policy_drives)
+        operator = ScriptedOperator(
+            world, run.scene_seed, has_policy=run.policy_drives, trials=run.trials
+        )
     with closing(LiveRig(world, run.sockets)) as live:
         steps, problem = live.steps(), ""
         while not node.should_stop():
             next(steps)
             for tick in ticks():
+                for wish in steering():
+                    operator.steer(wish)
                 if event := operator.step(tick):
                     buttons.press(event)
                 if rig.pedal and rig.pedal.device == SIM:

@@ -8,7 +8,7 @@ import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from evorl.robot_runtime.narrator import KEY_HELP, Narrator, keys_in, pedal_help
+from evorl.robot_runtime.narrator import KEY_HELP, Narrator, keys_in, pedal_help, trial_help
 from evorl.robot_runtime.nodes.base import RigNode
 from evorl.robot_runtime.nodes.buttons import Buttons
 from evorl.robot_runtime.say import say
@@ -40,7 +40,8 @@ def _keyboards() -> Iterator[list[int]]:
 
 
 def main(node: RigNode) -> None:
-    narrator, buttons = Narrator(), Buttons(node, say)
+    task = node.run.trials.terms.task if node.run.trials else None
+    narrator, buttons = Narrator(task), Buttons(node, say)
     ticks = node.inbox(node.topics.tick, node.rig.fps)
     cues, speaker = Cues(), Speaker(node.run.sockets) if node.rig.sounds else None
     heard_s = None
@@ -52,6 +53,8 @@ def main(node: RigNode) -> None:
             else f"No terminal, so no keys. Use the services, as in: {services}"
         )
         for line in pedal_help(node.rig, has_policy=node.run.policy_drives):
+            say(line)
+        for line in trial_help(task) if task else []:
             say(line)
         while not node.should_stop():
             for keyboard in select.select(keyboards, [], [], POLL_S)[0]:

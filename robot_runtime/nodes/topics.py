@@ -24,6 +24,7 @@ from evorl.spec.tick import (
     Health,
     PedalReading,
     Shot,
+    Steering,
     Tick,
 )
 
@@ -51,6 +52,8 @@ class Topics:
         self.tick = self._json("tick", Tick)
         self.request = self._json("policy/request", ChunkRequest)
         self.chunk = self._json("policy/chunk", Chunk)
+        self.console = self._json("console/takeover", PedalReading)
+        self.steering = self._json("console/steering", Steering)
         self.action = self._joints("action", run.rig.joints)
         self.health = self._reports("health")
         self.diagnostics = self._reports("/diagnostics")

@@ -65,6 +65,9 @@ class Insertion(World):
     def repeats(self) -> int:
         return self.scene.pairs
 
+    def repeats_done(self) -> int:
+        return self.repeats if (pair := self.next_pair()) is None else pair
+
     def unbox(self) -> None:
         for name, arm in self.arms.items():
             arm.torque_gains[:] = NEW_TORQUE_GAINS

@@ -25,7 +25,9 @@ def sweep(request):
 
 
 class Bench:
-    def __init__(self, *, has_policy=True, has_shadow=False, takes_wanted=None, **sections):
+    def __init__(
+        self, *, has_policy=True, has_shadow=False, takes_wanted=None, trials=None, **sections
+    ):
         self.rig = sim_rig(**sections)
         self.arbiter = Arbiter(
             self.rig,
@@ -33,6 +35,7 @@ class Bench:
             has_policy=has_policy,
             has_shadow=has_shadow,
             takes_wanted=takes_wanted,
+            trials=trials,
         )
         self.follower, self.leader = HOME.copy(), HOME.copy()
         self.stuck = set()  # roles that ignore their commands
@@ -52,7 +55,7 @@ class Bench:
     def action(self):
         return np.array(self.tick.action)
 
-    def step(self, *events, chunks=(), pedal=None):
+    def step(self, *events, chunks=(), pedal=None, console=()):
         self.now_ns += NS_PER_S // self.rig.fps
         self._listen()
         if pedal is None:
@@ -67,6 +70,7 @@ class Bench:
                 PedalReading(stamp_ns=self.now_ns, pressed=down, others=self.others_down)
                 for down in pedal
             ],
+            console=[PedalReading(stamp_ns=self.now_ns, pressed=it) for it in console],
             events=list(events),
             chunks=[*due, *chunks],
         )

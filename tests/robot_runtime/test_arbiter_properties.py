@@ -12,7 +12,9 @@ from evorl.spec.control import ControlSource, Event, Mode
 from evorl.spec.tick import Inputs
 from tests.robot_runtime.bench import Bench
 
-EVENTS = [Event.START] * 4 + [Event.RESUME] * 4 + [e for e in Event if e is not Event.QUIT]
+EVENTS = (
+    [Event.START] * 4 + [Event.RESUME] * 4 + [e for e in Event if e not in (Event.QUIT, Event.UNDO)]
+)
 DEVICES = ["left_follower", "right_leader", "camera_top", "recorder", "policy_client", "pedal"]
 
 

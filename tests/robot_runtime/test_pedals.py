@@ -94,7 +94,7 @@ def test_a_tap_lifts_a_fault_without_starting_a_take():
     feet.silent.add("left_leader")
     feet.run(20)
     feet.stamp(TAP)
-    assert [tick.refusal for tick in feet.ticks if tick.refusal] == [
+    assert [tick.notice for tick in feet.ticks if tick.notice] == [
         "Refused (resume): left_leader: has gone silent."
     ]
     feet.silent.clear()
@@ -111,7 +111,7 @@ def test_a_pedal_that_is_unplugged_in_mid_gesture_finishes_none(is_down_on_retur
     feet.set(2, is_down_on_return)
     feet.run(60)
     feet.set(2, False)
-    assert {(tick.mode, tick.refusal) for tick in feet.run(30) + feet.ticks} == {(Mode.PAUSED, "")}
+    assert {(tick.mode, tick.notice) for tick in feet.run(30) + feet.ticks} == {(Mode.PAUSED, "")}
 
 
 def test_home_is_slow_keeps_the_grips_and_ends_paused():
@@ -166,7 +166,7 @@ def test_a_tap_that_comes_too_late_for_its_gesture_starts_nothing():
     feet = Feet(2).reach("policy")
     feet.stamp(TAP * 2, then_ticks=12)
     assert (feet.stamp(TAP).take, feet.tick.last_ending.outcome) == (None, "success")
-    assert any("check the last outcome" in tick.refusal for tick in feet.ticks)
+    assert any("check the last outcome" in tick.notice for tick in feet.ticks)
 
 
 def test_the_tap_that_stops_the_way_home_does_not_also_resume():

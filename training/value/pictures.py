@@ -1,7 +1,6 @@
 """An episode's values and advantages as a picture, with what a camera saw at the best starts."""
 
 from contextlib import closing
-from math import floor, log10
 from typing import Any
 
 import cv2
@@ -14,6 +13,7 @@ from evorl.episodes.scores import EpisodeScores
 from evorl.episodes.spans import spans_where
 from evorl.episodes.video import VideoReader
 from evorl.spec.arrays import Image
+from evorl.spec.axes import ticks
 from evorl.spec.control import ControlSource
 from evorl.spec.views import View
 from evorl.training.value.model import ValueCard
@@ -73,7 +73,7 @@ class _Chart:
         def y(values: Any) -> Any:
             return np.rint(np.interp(values, (low, high), (rows[1] - 6, rows[0] + 6))).astype(int)
 
-        for level in _ticks(low, high, 5):
+        for level in ticks(low, high, 5):
             self.canvas[y(level), LEFT:RIGHT] = FAINT if level else GREY
             self.text(f"{level:g}", LEFT - 8, y(level) + 5, GREY, align=1)
         for values, colour in curves:
@@ -85,7 +85,7 @@ class _Chart:
         return points
 
     def time_axis(self) -> None:
-        for time_s in _ticks(0, self._last / self._fps, 12):
+        for time_s in ticks(0, self._last / self._fps, 12):
             self.text(f"{time_s:g} s", self.x(time_s * self._fps), CONTROL[1] + 20, GREY, align=0.5)
 
 
@@ -135,9 +135,3 @@ def _moments(scores: EpisodeScores) -> list[int]:
         int(it[merit[it].argmax() if scores.selected_start[it].any() else len(it) // 2])
         for it in parts
     ]
-
-
-def _ticks(low: float, high: float, most: int) -> list[float]:
-    unit = 10.0 ** floor(log10((high - low) / most))
-    step = next(unit * it for it in (1, 2, 5, 10) if (high - low) / (unit * it) <= most)
-    return [round(it * step, 9) for it in range(-floor(-low / step), floor(high / step) + 1)]

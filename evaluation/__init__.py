@@ -1,0 +1,1 @@
+"""Trials of checkpoints, and what they show."""

@@ -1,0 +1,1 @@
+"""The operator's page. It only asks, and the arbiter decides."""

@@ -1,0 +1,1 @@
+"""What the pages share: their address, their guard and their files. Also the review."""
