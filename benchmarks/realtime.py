@@ -32,8 +32,10 @@ from evorl.robot_runtime.nodes.base import RigNode
 from evorl.robot_runtime.processes import environment
 from evorl.robot_runtime.run import Run
 from evorl.spec.control import ControlSource, Mode
-from evorl.spec.lifetime import claim_real_time
+from evorl.spec.lifetime import StopFlag, claim_real_time
+from evorl.spec.record import read_record
 from evorl.spec.rig_file import load_rig
+from evorl.web.address import Address
 
 
 def serve_slowly(endpoint: str, delay_s: float) -> None:
@@ -150,8 +152,31 @@ def report_recording(run: Run) -> None:
     print(f"Rows: {rows} of {ticked} recorded ticks; repeated images: {repeated.mean():.2%}")
 
 
+def watch(url: str, tabs: int) -> None:
+    """Tabs in real Chromium. The first is stopped in the debugger, and so reads nothing."""
+    from tests.browser import LAPTOP, chromium
+
+    is_stopped = StopFlag()
+    with chromium() as browser:
+        pages = [browser.new_page(viewport=LAPTOP) for _ in range(tabs)]
+        for page in pages:
+            page.goto(url)
+            page.wait_for_selector("#cameras figure:not(.stale)")
+        debugger = pages[0].context.new_cdp_session(pages[0])
+        debugger.send("Debugger.enable")
+        debugger.send("Debugger.pause")
+        looks = []
+        while not is_stopped():
+            time.sleep(1)
+            looks += [it.locator(".stale, [data-control=unknown]").count() == 0 for it in pages[1:]]
+        print(
+            f"The {tabs - 1} other tabs were live in {sum(looks)} of {len(looks)} looks.",
+            flush=True,
+        )
+
+
 def measure(
-    folder: Path, collect: subprocess.Popen, server: int, pedal: int, seconds: float
+    folder: Path, collect: subprocess.Popen, server: int, pedal: int, seconds: float, tabs: int
 ) -> None:
     while not (files := list(folder.glob("dataset/logs/*/arbiter.jsonl.gz"))):
         if collect.poll() is not None:
@@ -163,6 +188,14 @@ def measure(
     rclpy.init(args=["--ros-args", "--disable-external-lib-logs"])
     foot = Foot(run, pedal)
     foot.wait_for_policy()
+    os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+    url = read_record(Address, run.console_file).url
+    watching = multiprocessing.get_context("spawn").Process(
+        target=watch, args=[url, tabs], daemon=True
+    )
+    if tabs:
+        watching.start()
+    claim_real_time(10)
     parent = psutil.Process(collect.pid)
     processes = {name_of(it): it for it in [*parent.children(), parent]}
     processes["policy server"] = psutil.Process(server)
@@ -176,6 +209,7 @@ def measure(
         share = (sum(process.cpu_times()[:2]) - cpu_s[name]) * 1e9 / (end_ns - start_ns)
         has_torch = any("torch" in region.path for region in process.memory_maps())
         print(f"{name:24} {share:6.1%} {peak_mb(process):6.0f} MB  {'yes' if has_torch else 'no'}")
+    watching.terminate() if tabs else None
     real_time = os.sched_getscheduler(processes["arbiter"].pid) == os.SCHED_FIFO
     print(f"Cores: {len(os.sched_getaffinity(0))}; real-time priority: {real_time}")
     collect.send_signal(signal.SIGINT)
@@ -190,6 +224,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--server-delay-ms", type=float, default=200)
+    parser.add_argument(
+        "--tabs", type=int, default=0, help="of the console, the first of them stalled"
+    )
     parser.add_argument("--videos", nargs=3, type=Path, help="play these in place of rendering")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
@@ -208,7 +245,7 @@ def main() -> None:
             subprocess.Popen(command, stdout=output) as collect,
         ):
             try:
-                measure(folder, collect, server.pid, pedal, arguments.seconds)
+                measure(folder, collect, server.pid, pedal, arguments.seconds, arguments.tabs)
             finally:
                 collect.terminate()
 

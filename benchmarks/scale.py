@@ -34,6 +34,7 @@ from evorl.episodes.publish import publish_all
 from evorl.episodes.reader import FrameReader
 from evorl.episodes.totals import mend_indexes
 from evorl.spec.views import View
+from evorl.web.catalogue import Catalogue
 
 FRAMES, RECORDED = 36 * FPS, 4
 SOURCES = ["hold", "policy", "human", "hold", "policy", "human", "hold", "policy"]
@@ -92,6 +93,23 @@ def open_reader(root: Path) -> str:
     )
 
 
+def review(root: Path) -> str:
+    """What the review page asks of its server."""
+    times_s, catalogue = [time.monotonic()], Catalogue(root)
+    asks = {
+        "opening": catalogue.describe,
+        "a filter": lambda: catalogue.page({"kind": "intervention", "use": "training"}, 999),
+        "a search": lambda: catalogue.page({"words": "screw"}, 0),
+        "an episode": lambda: catalogue.curves(9),
+        "a label": lambda: catalogue.label(9, {"quality": 2}),
+    }
+    for ask in asks.values():
+        json.dumps(ask())
+        times_s.append(time.monotonic())
+    taken = ", ".join(f"{name} {it:.3f} s" for name, it in zip(asks, np.diff(times_s), strict=True))
+    return f"{taken}; {peak_mb():.0f} MB"
+
+
 def one_more(root: Path, jpegs: dict) -> str:
     """A take of one second, so that encoding hides no cost that grows with the dataset."""
     times_s = [time.monotonic()]
@@ -125,6 +143,7 @@ def main() -> None:
         print(f"info: {in_a_new_process(command, 'info', root)}")
         print(f"label: {in_a_new_process(command, 'label', root, '--episode', 7, '--discard')}")
         print(f"Opening the reader: {in_a_new_process(open_reader, root)}")
+        print(f"Review: {in_a_new_process(review, root)}")
         print(f"One more episode: {one_more(root, jpegs)}")
 
 

@@ -110,6 +110,8 @@ class Collection:
         """Publish what is left, let go of everything, and return a summary."""
         with self._claims:
             self._publish_rest()
+            if self.run.trials:  # a summary would name the checkpoints of a blind one
+                return f"The trials are in {self.run.dataset}."
             return summarise(self.dataset)
 
     def _publish_rest(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from evorl.episodes.dataset import Dataset
 from evorl.robot_runtime.console.remedies import remedy
-from evorl.robot_runtime.monitor import POLICY_CLIENT, RECORDER
+from evorl.robot_runtime.monitor import POLICY_CLIENT, RECORDER, camera_node
 from evorl.robot_runtime.narrator import MODES, RESET
 from evorl.robot_runtime.processes import processes
 from evorl.robot_runtime.run import Run
@@ -16,6 +16,7 @@ from evorl.spec.control import Mode, Outcome
 from evorl.spec.tick import NS_PER_S, Health, Shot, Tick
 from evorl.spec.trials import attempts_by_stage
 
+NO_DEVICES = ("arbiter", "console", "publisher", "sim")
 NOTICE_S = 8
 REPORT_PATIENCE_S = 3  # diagnostics come once a second
 
@@ -26,7 +27,7 @@ class Board:
         self.tick: Tick | None = None
         self.shots: dict[str, Shot] = {}
         self._reports: dict[str, tuple[Health, dict[str, str]]] = {}
-        self._nodes = [it.name for it in processes(run) if it.name not in ("console", "publisher")]
+        self._nodes = [it.name for it in processes(run) if it.name not in NO_DEVICES]
         self._verdicts = _todays_verdicts(Dataset(run.dataset))
         self._notice, self._notice_ns = "", 0
 
@@ -107,6 +108,9 @@ class Board:
         }
 
     def _problem(self, node: str, now_ns: int) -> str:
+        blamed, _, cause = self.tick.waiting_for.partition(": ") if self.tick else ("", "", "")
+        if node in (blamed, camera_node(blamed)):  # the arbiter is the first to know
+            return cause
         if node not in self._reports:
             return "has not started"
         health, _ = self._reports[node]

@@ -166,7 +166,7 @@ def test_two_checkpoints_meet_the_same_simulated_scenes(
     )
     command = f"eval poor {shipped} --task task.yaml --rig sim-piperx"
     command += f" --dataset trials --lockstep --policy {serve(shipped)}"
-    evorl(f"{command} --trials 1")
+    assert "No difference" in evorl(f"{command} --trials 1")
     assert "Trials to go: 4," in evorl(f"{command} --trials 3")
     cards = Dataset("trials").episodes()
     poor, good = (
