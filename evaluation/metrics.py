@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from math import log, sqrt
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from evorl.spec.record import Record
 
 RESAMPLES, AT_ONCE = 10_000, 250
 LEVEL, Z = 0.05, 1.96
+
+Kind = Literal["attempts", "time", "rate"]  # a share of the attempts or of the time, or a rate
 
 
 class Tally(NamedTuple):
@@ -70,8 +72,8 @@ def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
 class Ratio:
     """The sum of one figure over trials, divided by that of another."""
 
-    def __init__(self, pairs: Sequence[tuple[float, float]], *, is_share: bool = False) -> None:
-        self._pairs, self._is_share = np.array(pairs, float), is_share
+    def __init__(self, pairs: Sequence[tuple[float, float]], kind: Kind = "rate") -> None:
+        self._pairs, self._kind = np.array(pairs, float), kind
 
     @property
     def value(self) -> float:
@@ -84,12 +86,13 @@ class Ratio:
             lambda it: _divided(self._pairs[it.integers(count, size=(AT_ONCE, count))].sum(1))
         )
         low, high = np.quantile(drawn, [LEVEL / 2, 1 - LEVEL / 2])
-        if self._is_share:
+        unseen = 1 - (LEVEL / 2) ** (1 / count)  # the share of other trials that these could miss
+        if self._kind == "attempts":
             least = wilson_interval(above, max(below, 1))
-        elif above:  # as many trials as these could hide this share that achieve nothing
-            least = self.value * (LEVEL / 2) ** (1 / count), self.value
+        elif above:
+            least = self.value * (1 - unseen), self.value
         else:
-            least = 0, -log(LEVEL / 2) / below
+            least = 0, unseen if self._kind == "time" else -log(LEVEL / 2) / below
         return Estimate(value=self.value, low=min(low, least[0]), high=max(high, least[1]))
 
     def p_value(self, other: "Ratio") -> float:
@@ -107,7 +110,7 @@ class Ratio:
 
 def ratios(trials: Sequence[Tally]) -> dict[str, Ratio]:
     return {
-        "asr": Ratio([(sum(it.successes), sum(it.attempts)) for it in trials], is_share=True),
+        "asr": Ratio([(sum(it.successes), sum(it.attempts)) for it in trials], "attempts"),
         "stages_per_hour": Ratio([(sum(it.successes), it.hours) for it in trials]),
         "tasks_per_hour": Ratio([(it.successes[-1], it.hours) for it in trials]),
     }

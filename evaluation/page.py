@@ -3,7 +3,7 @@
 from html import escape
 
 from evorl.evaluation.report import Report, Table
-from evorl.evaluation.tables import FIGURES, KEY, cells
+from evorl.evaluation.tables import FIGURES, KEY, cells, is_ever_above_zero
 from evorl.spec.axes import ticks
 
 WIDTH, HEIGHT, LEFT, TOP, BOTTOM = 440, 270, 46, 12, 200
@@ -57,9 +57,7 @@ def _section(table: Table) -> str:
         f"{escape(it.statement)}</li>"
         for it in table.comparisons
     )
-    plotted = [
-        it for it in FIGURES if any((e := getattr(row, it)) and e.value for row in table.rows)
-    ]
+    plotted = [it for it in FIGURES if is_ever_above_zero(table, it)]
     return (
         f"<section><h2>{escape(task.name)}</h2>"
         f"<p>“{escape(task.instruction)}”, in trials of up to {task.limit_s:g} "

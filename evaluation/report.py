@@ -101,11 +101,10 @@ def _in_order(trials: Sequence[_Episode]) -> list[str]:
     """As they were named to `evorl eval`, except that rounds go by their numbers."""
     held = {card.checkpoint for _, card in trials if counts(card)}
     named = (it for _, card in trials if card.trial for it in card.trial.checkpoints if it in held)
-
-    def round_of(checkpoint: str) -> int:
-        return int(match[1]) if (match := re.match(r"round-(\d+)-", checkpoint)) else 0
-
-    return sorted(dict.fromkeys(named), key=round_of)
+    order = list(dict.fromkeys(named))
+    numbers = {it: int(match[1]) for it in order if (match := re.match(r"round-(\d+)-", it))}
+    rounds = iter(sorted(numbers, key=numbers.__getitem__))
+    return [next(rounds) if it in numbers else it for it in order]
 
 
 def _named(name: str, ids: Sequence[str]) -> str:
@@ -167,7 +166,7 @@ def _tally(episode: _Episode) -> Tally:
 
 
 def _human_fraction(cards: Sequence[EpisodeCard]) -> Estimate:
-    return Ratio([(card.human_frames, card.frames) for card in cards], is_share=True).estimate()
+    return Ratio([(card.human_frames, card.frames) for card in cards], "time").estimate()
 
 
 def _compare(new: str, old: str, metric: str, ours: Ratio, theirs: Ratio) -> Comparison:

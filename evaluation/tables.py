@@ -22,10 +22,14 @@ KEY = (
 )
 
 
+def is_ever_above_zero(table: Table, figure: str) -> bool:
+    return any((it := getattr(row, figure)) and it.value for row in table.rows)
+
+
 def cells(table: Table) -> list[list[tuple[str, ...]]]:
     """The headings and then the rows. A cell's second line, if it has one, is the lesser."""
     stages = [f"U{number}" for number in range(1, len(table.task.stages) + 1)]
-    shown = [it for it in FIGURES if any(getattr(row, it) for row in table.rows)]
+    shown = [it for it in FIGURES if "human" not in it or is_ever_above_zero(table, it)]
     headings = ["Checkpoint", "Trials", *stages, *(FIGURES[it][0] for it in shown)]
     rows: list[list[tuple[str, ...]]] = [[tuple(it.split(", ")) for it in headings]]
     for row in table.rows:

@@ -67,7 +67,7 @@ def test_wilsons_interval_is_the_published_one():
 
 
 def test_intervals_take_whole_trials_and_never_claim_certainty():
-    lumpy = Ratio([(5, 5), (0, 5)] * 10, is_share=True).estimate()
+    lumpy = Ratio([(5, 5), (0, 5)] * 10, "attempts").estimate()
     assert (lumpy.low, lumpy.high) == pytest.approx((0.3, 0.7), abs=0.051)  # as for 20, not 100
     asr, _, tasks = (it.estimate() for it in ratios([Tally([1], [1], 0.1)] * 10).values())
     assert (asr.low, tasks.low) == pytest.approx((0.722, 6.92), abs=0.01)
