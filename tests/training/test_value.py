@@ -55,6 +55,11 @@ def test_it_learns_from_successes_alone(made):
     assert card.costs.model_dump() == {"takeover": 150, "failure": None}
 
 
+def test_little_data_is_not_learned_by_heart(here):
+    evorl("value --dataset day --output v --encoder tiny --batch-size 2 --held-out 0")
+    assert read_value_card(here / "v").training["steps"] == 3 * 204 // 2
+
+
 def test_values_follow_the_pictures(tmp_path):
     for length in (12, 45, 20, 38, 26, 49, 16, 32):
         add(tmp_path / "day", "H" * length)

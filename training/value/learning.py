@@ -27,6 +27,8 @@ FINE_TUNING = Schedule(
     steps=1500, batch_size=32, learning_rate=5e-5, warm_up_share=200 / 1500, final_share=0.02
 )
 FROM_NOTHING = FINE_TUNING.model_copy(update={"learning_rate": 1e-3})
+# A model that has its episodes by heart gives them advantages that are only noise.
+MAX_PASSES, MIN_STEPS = 3, 100
 STANDARDISING_FRAMES = 4096
 MIN_SPREAD = 1e-3
 SIGLIP_BYTES_PER_IMAGE = 200e6
@@ -66,7 +68,10 @@ def learn_values(
         interface, encoder = _interface(datasets[0], settings), Encoder.named(settings.encoder)
         data = Experience(FrameReader(datasets, interface, view=encoder.view), settings)
         is_pretrained = not (settings.frozen or settings.encoder == TINY)
-        schedule = settings.schedule(FINE_TUNING if is_pretrained else FROM_NOTHING)
+        usual = FINE_TUNING if is_pretrained else FROM_NOTHING
+        enough = MAX_PASSES * len(data.frames) // (settings.batch_size or usual.batch_size)
+        steps = min(usual.steps, max(MIN_STEPS, enough))
+        schedule = settings.schedule(usual.model_copy(update={"steps": steps}))
         card = ValueCard(
             task=task,
             method=settings.method,
