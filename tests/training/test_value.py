@@ -57,7 +57,10 @@ def test_it_learns_from_successes_alone(made):
 
 def test_little_data_is_not_learned_by_heart(here):
     evorl("value --dataset day --output v --encoder tiny --batch-size 2 --held-out 0")
-    assert read_value_card(here / "v").training["steps"] == 3 * 204 // 2
+    assert (
+        read_value_card(here / "v").training["steps"]
+        == 3 * sum(len(DAY[it][0]) for it in SUCCESSES) // 2
+    )
 
 
 def test_values_follow_the_pictures(tmp_path):
