@@ -14,7 +14,7 @@ import numpy as np
 from evorl.cli.checkpoint import checkpoint_source
 from evorl.cli.collect import DEMO_CHECKPOINT, DEMO_RIG, DEMO_TASK
 from evorl.episodes.annotations import EpisodeCard
-from evorl.evaluation.metrics import wilson_interval
+from evorl.evaluation.metrics import Ratio
 from evorl.policy_server.client import Link, PolicyClient
 from evorl.policy_server.server import PolicyServer
 from evorl.robot_runtime.collection import Collection
@@ -48,10 +48,11 @@ def run_trials(endpoint: str, condition: str, trials: int, seed: int) -> list[Ep
 
 def describe(condition: str, episodes: list[EpisodeCard]) -> str:
     wins = sum(episode.outcome is Outcome.SUCCESS for episode in episodes)
-    low, high = wilson_interval(wins, len(episodes))
+    rate = Ratio([(it.outcome is Outcome.SUCCESS, 1) for it in episodes], (1, 1)).estimate()
     helped = sum(episode.takeovers > 0 for episode in episodes)
     return (
-        f"{condition:10} {wins}/{len(episodes)} successes (95% interval {low:.0%} to {high:.0%}), "
+        f"{condition:10} {wins}/{len(episodes)} successes (95% interval {rate.low:.0%} to "
+        f"{rate.high:.0%}), "
         f"{helped} with a takeover"
     )
 

@@ -1,8 +1,7 @@
 """Success rates and throughputs, and how sure they are. Whole trials are the unit of chance."""
 
 from collections.abc import Callable, Sequence
-from math import log, sqrt
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +12,9 @@ from evorl.spec.errors import DatasetError
 from evorl.spec.record import Record
 
 RESAMPLES, AT_ONCE = 10_000, 250
-LEVEL, Z = 0.05, 1.96
+LEVEL = 0.05
 
-Kind = Literal["attempts", "time", "rate"]  # a share of the attempts or of the time, or a rate
+Pair = tuple[float, float]
 
 
 class Tally(NamedTuple):
@@ -58,42 +57,37 @@ def tally(card: EpisodeCard, fps: int) -> Tally:
         raise DatasetError(
             f"episode {card.episode_index} is a success, but its stages_done is {done} of {stages}"
         )
-    return Tally([1] * done + [0] * (stages - done), attempts, card.frames / fps / 3600)
-
-
-def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
-    centre = successes + Z * Z / 2
-    spread = Z * sqrt(successes * (trials - successes) / trials + Z * Z / 4)
-    return max(0, (centre - spread) / (trials + Z * Z)), min(
-        1, (centre + spread) / (trials + Z * Z)
-    )
+    # Help that ends a trial early must not raise the policy's throughput.
+    time_s = card.trial.task.limit_s if card.human_frames else card.frames / fps
+    return Tally([1] * done + [0] * (stages - done), attempts, time_s / 3600)
 
 
 class Ratio:
-    """The sum of one figure over trials, divided by that of another."""
+    """One figure's sum over trials, divided by another's. `best` is a perfect trial's pair."""
 
-    def __init__(self, pairs: Sequence[tuple[float, float]], kind: Kind = "rate") -> None:
-        self._pairs, self._kind = np.array(pairs, float), kind
+    def __init__(self, pairs: Sequence[Pair], best: Pair) -> None:
+        self._pairs, self._best = np.array(pairs, float), best
 
     @property
     def value(self) -> float:
         return float(_divided(self._pairs.sum(axis=0)))
 
     def estimate(self) -> Estimate:
-        """Resampling alone is too sure of trials that are all alike, so it has a least width."""
-        count, (above, below) = len(self._pairs), self._pairs.sum(axis=0)
-        drawn = _repeated(
-            lambda it: _divided(self._pairs[it.integers(count, size=(AT_ONCE, count))].sum(1))
-        )
-        low, high = np.quantile(drawn, [LEVEL / 2, 1 - LEVEL / 2])
-        unseen = 1 - (LEVEL / 2) ** (1 / count)  # the share of other trials that these could miss
-        if self._kind == "attempts":
-            least = wilson_interval(above, max(below, 1))
-        elif above:
-            least = self.value * (1 - unseen), self.value
-        else:
-            least = 0, unseen if self._kind == "time" else -log(LEVEL / 2) / below
-        return Estimate(value=self.value, low=min(low, least[0]), high=max(high, least[1]))
+        """Trials are resampled by random weights, with one more: a failure, or a perfect one.
+
+        Without it, trials that are all alike would give certainty. With it, successes and failures
+        alone give Clopper and Pearson's interval.
+        """
+
+        def bound(extra: Pair, level: float) -> float:
+            pairs = np.vstack([self._pairs, extra])
+            drawn = _repeated(
+                lambda it: _divided(it.exponential(size=(AT_ONCE, len(pairs))) @ pairs)
+            )
+            return float(np.quantile(drawn, level))
+
+        low, high = bound((0, self._pairs[:, 1].max()), LEVEL / 2), bound(self._best, 1 - LEVEL / 2)
+        return Estimate(value=self.value, low=min(low, self.value), high=max(high, self.value))
 
     def p_value(self, other: "Ratio") -> float:
         """How often shuffling the trials between the two gives as large a difference."""
@@ -109,10 +103,13 @@ class Ratio:
 
 
 def ratios(trials: Sequence[Tally]) -> dict[str, Ratio]:
+    stages, quickest = len(trials[0].successes), min(it.hours for it in trials)
     return {
-        "asr": Ratio([(sum(it.successes), sum(it.attempts)) for it in trials], "attempts"),
-        "stages_per_hour": Ratio([(sum(it.successes), it.hours) for it in trials]),
-        "tasks_per_hour": Ratio([(it.successes[-1], it.hours) for it in trials]),
+        "asr": Ratio([(sum(it.successes), sum(it.attempts)) for it in trials], (stages, stages)),
+        "stages_per_hour": Ratio(
+            [(sum(it.successes), it.hours) for it in trials], (stages, quickest)
+        ),
+        "tasks_per_hour": Ratio([(it.successes[-1], it.hours) for it in trials], (1, quickest)),
     }
 
 

@@ -60,7 +60,8 @@ def _section(table: Table) -> str:
     plotted = [it for it in FIGURES if is_ever_above_zero(table, it)]
     return (
         f"<section><h2>{escape(task.name)}</h2>"
-        f"<p>“{escape(task.instruction)}”, in trials of up to {task.limit_s:g} "
+        f"<p>“{escape(task.instruction)}” on {escape(', '.join(table.rigs))}, "
+        f"in trials of up to {task.limit_s:g} "
         f"s.<br>{escape(stages)}</p>"
         f'<div class="wide"><table>{row("th", headings)}'
         f"{''.join(row('td', it) for it in rows)}</table></div>"

@@ -29,7 +29,11 @@ def plan_trials(
                         f"{root} has trials of {terms.task.name} with other stages, instruction or "
                         "time limit. Give the task another name, or use another folder."
                     )
-                held[card.checkpoint] += 1
+                # Those against other rivals were not interleaved with these.
+                is_same_contest = set(card.trial.checkpoints) == set(terms.checkpoints)
+                held[card.checkpoint] += (
+                    is_same_contest and card.trial.is_simulated == terms.is_simulated
+                )
     waiting = []
     for turn in range(each):
         due = [it for it in terms.checkpoints if held[it] <= turn]

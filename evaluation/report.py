@@ -22,6 +22,7 @@ class Row(Record):
     trials: int
     assisted_trials: int
     void_trials: int  # discarded, or ended by a fault, and in no other figure
+    repeated_trials: int  # of a simulated scene that it had met already, and in no other figure
     hours: float
     successes: list[int]  # by stage
     attempts: list[int]
@@ -44,6 +45,7 @@ class Comparison(Record):
 
 class Table(Record):
     task: Task
+    rigs: list[str]
     rows: list[Row]
     comparisons: list[Comparison]
 
@@ -66,7 +68,7 @@ def make_report(
     episodes, by_rules = _episodes(folders), defaultdict(list)
     for episode in episodes:
         if (trial := episode.card.trial) and episode.card.checkpoint:
-            by_rules[trial.task.name, trial.task.rules].append(episode)
+            by_rules[trial.task.name, (trial.task.rules, trial.is_simulated)].append(episode)
     chosen = [it for (name, _), it in by_rules.items() if (task or name).lower() == name.lower()]
     if task and by_rules and not chosen:
         known = ", ".join(dict.fromkeys(name for name, _ in by_rules))
@@ -125,8 +127,9 @@ def _table(
     tried, rows, figures = _in_order(trials), [], {}
     for checkpoint in (it for it in wanted or tried if it in tried):
         own = [it for it in trials if it.card.checkpoint == checkpoint]
-        cards = [card for _, card in own if counts(card)]
-        tallies = [_tally(it) for it in own if counts(it.card)]
+        finished = [it for it in own if counts(it.card)]
+        distinct = {_chance(it.card): it for it in reversed(finished)}.values()
+        cards, tallies = [it.card for it in distinct], list(map(_tally, distinct))
         figures[checkpoint] = ratios(tallies)
         successes, attempts, hours = zip(*tallies, strict=True)
         others = collected.get(checkpoint)
@@ -135,7 +138,8 @@ def _table(
                 checkpoint=checkpoint,
                 trials=len(cards),
                 assisted_trials=sum(card.human_frames > 0 for card in cards),
-                void_trials=len(own) - len(cards),
+                void_trials=len(own) - len(finished),
+                repeated_trials=len(finished) - len(cards),
                 hours=sum(hours),
                 successes=list(map(sum, zip(*successes, strict=True))),
                 attempts=list(map(sum, zip(*attempts, strict=True))),
@@ -155,7 +159,13 @@ def _table(
         for metric in COMPARED
     ]
     assert trials[-1].card.trial is not None
-    return Table(task=trials[-1].card.trial.task, rows=rows, comparisons=comparisons)
+    rigs = sorted({card.rig or "an unnamed rig" for _, card in trials})
+    return Table(task=trials[-1].card.trial.task, rigs=rigs, rows=rows, comparisons=comparisons)
+
+
+def _chance(card: EpisodeCard) -> object:
+    """The same for trials that are no fresh evidence: the simulator repeats itself."""
+    return card.scene if card.trial and card.trial.is_simulated and card.scene else card.take_id
 
 
 def _tally(episode: _Episode) -> Tally:
@@ -166,7 +176,8 @@ def _tally(episode: _Episode) -> Tally:
 
 
 def _human_fraction(cards: Sequence[EpisodeCard]) -> Estimate:
-    return Ratio([(card.human_frames, card.frames) for card in cards], "time").estimate()
+    longest = max(card.frames for card in cards)
+    return Ratio([(it.human_frames, it.frames) for it in cards], (longest, longest)).estimate()
 
 
 def _compare(new: str, old: str, metric: str, ours: Ratio, theirs: Ratio) -> Comparison:

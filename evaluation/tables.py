@@ -33,7 +33,11 @@ def cells(table: Table) -> list[list[tuple[str, ...]]]:
     headings = ["Checkpoint", "Trials", *stages, *(FIGURES[it][0] for it in shown)]
     rows: list[list[tuple[str, ...]]] = [[tuple(it.split(", ")) for it in headings]]
     for row in table.rows:
-        odd = {"assisted": row.assisted_trials, "void": row.void_trials}
+        odd = {
+            "assisted": row.assisted_trials,
+            "void": row.void_trials,
+            "repeated": row.repeated_trials,
+        }
         notes = ", ".join(f"{count} {what}" for what, count in odd.items() if count)
         rows.append([(row.checkpoint,), (str(row.trials), notes)])
         rows[-1] += [(f"{a}/{b}",) for a, b in zip(row.successes, row.attempts, strict=True)]
@@ -47,7 +51,7 @@ def as_text(report: Report) -> str:
         grid = [line for row in cells(table) for line in zip_longest(*row, fillvalue="")]
         widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
         lines += [
-            f"{table.task.name}: {table.task.instruction} ({table.task.limit_s:g} s a trial)",
+            f"{table.task.name} on {', '.join(table.rigs)}: {table.task.limit_s:g} s a trial",
             "",
         ]
         for first, *others in grid:
@@ -67,7 +71,9 @@ def write_csv(report: Report, file: IO[str]) -> None:
 
 
 def _record(table: Table, row: Row) -> dict[str, Any]:
-    record = {"task": table.task.name} | row.model_dump(exclude={"successes", "attempts", *FIGURES})
+    record = {"task": table.task.name, "rigs": " ".join(table.rigs)} | row.model_dump(
+        exclude={"successes", "attempts", *FIGURES}
+    )
     for number, (successes, attempts) in enumerate(
         zip(row.successes, row.attempts, strict=True), 1
     ):

@@ -99,6 +99,7 @@ class Arbiter:
         self._take_events(inputs.events, by_pedal)
         if self._switch.loses_console(inputs.console, inputs.now_ns):
             self._paused, self._notice = True, CONSOLE_GONE
+        self._paused |= self._homing and any(reading.pressed for reading in inputs.console)
         self._watch_rig(stalled_s)
         self._watch_policy(inputs)
         self._change_mode()

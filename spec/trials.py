@@ -44,6 +44,7 @@ class Terms(Record):
 
     task: Task
     checkpoints: tuple[str, ...]  # that were compared, in the order in which they were named
+    is_simulated: bool = False
 
 
 class Trial(Record):

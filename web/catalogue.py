@@ -1,5 +1,7 @@
 """A dataset as the review page asks about it."""
 
+import hashlib
+import re
 from collections.abc import Callable, Mapping
 from math import ceil
 from pathlib import Path
@@ -35,6 +37,7 @@ class Catalogue:
 
     def __init__(self, root: Path, scores: Path | None = None) -> None:
         self._dataset = dataset = Dataset(root)
+        self.id = hashlib.sha256(bytes(dataset.layout.root.resolve())).hexdigest()[:16]
         self._edits_seen = len(dataset.history())
         self._cards = dataset.episodes()
         self._facts = {
@@ -51,6 +54,7 @@ class Catalogue:
         except DatasetError as error:
             note = str(error)
         return {
+            "id": self.id,
             "name": self._dataset.layout.root.resolve().name,
             "task": card.task,
             **card.interface.model_dump(),
@@ -68,8 +72,10 @@ class Catalogue:
         for name in FILTERS.keys() & query.keys():
             facts, wanted = self._facts[name], query[name]
             found = [it for it in found if facts[it] == wanted]
-        if words := query.get("words", "").strip().casefold():
-            found = [it for it in found if words == str(it) or words in _text(self._cards[it])]
+        if re.fullmatch("[0-9]{1,9}", words := query.get("words", "").strip().casefold()):
+            found = [int(words)] if int(words) in found else []
+        elif words:
+            found = [it for it in found if words in _text(self._cards[it])]
         first = max(0, min(first, len(found) - 1)) // PAGE_EPISODES * PAGE_EPISODES
         rows = [self._row(self._cards[it]) for it in found[first : first + PAGE_EPISODES]]
         return {"first": first, "matches": len(found), "size": PAGE_EPISODES, "rows": rows}
@@ -82,6 +88,8 @@ class Catalogue:
 
     def curves(self, index: int) -> Json:
         step = ceil(self.card(index)["frames"] / MAX_POINTS)
+        if not self._holds(table := self._dataset.layout.data(index)):
+            raise DatasetError(f"{table} is missing, or links out of the dataset.")
         columns = self._dataset.columns(index, ["observation.state", "action"])
         state, action = (
             _plotted(columns[it][::step].T, 2) for it in ("observation.state", "action")
@@ -100,12 +108,9 @@ class Catalogue:
         return {"step": step, "state": state, "action": action, "scores": drawn}
 
     def video(self, index: int, camera: str) -> Path | None:
-        """Never a file outside the dataset, even by a link."""
-        layout = self._dataset.layout
-        if camera not in self._dataset.recorded_card.interface.cameras:
-            return None
-        path = layout.video(camera, index).resolve()
-        return path if path.is_file() and path.is_relative_to(layout.root.resolve()) else None
+        path = self._dataset.layout.video(camera, index)
+        is_known = camera in self._dataset.recorded_card.interface.cameras
+        return path if is_known and self._holds(path) else None
 
     def label(self, index: int, values: Mapping[str, Any]) -> Json:
         self._dataset.label_many({index: values})
@@ -113,6 +118,9 @@ class Catalogue:
 
     def undo(self) -> Edit:
         return self._dataset.undo()
+
+    def _holds(self, path: Path) -> bool:
+        return path.is_file() and path.resolve().is_relative_to(self._dataset.layout.root.resolve())
 
     def _catch_up(self) -> None:
         edits, known = self._dataset.history(), len(self._cards)

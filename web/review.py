@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from evorl.spec.errors import EvorlError
 from evorl.web.address import Address
@@ -18,6 +19,12 @@ def review_site(catalogue: Catalogue, address: Address) -> web.Application:
 
     def index_in(request: web.Request) -> int:
         return int(request.match_info["index"])
+
+    @web.middleware
+    async def same_dataset(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.query.get("dataset", catalogue.id) != catalogue.id:
+            raise EvorlError("Another dataset is served here now. Reload this page.")
+        return await handler(request)
 
     @routes.get("/dataset")
     async def describe(_: web.Request) -> web.Response:
@@ -55,6 +62,7 @@ def review_site(catalogue: Catalogue, address: Address) -> web.Application:
         return web.json_response({"changes": len(changes), **first})
 
     site = new_site(address, "review.html")
+    site.middlewares.append(same_dataset)
     site.add_routes(routes)
     return site
 

@@ -81,7 +81,9 @@ def eval(
             link.describe(None, timeout_s=5)
             for name in checkpoints[len(ids) :]:
                 ids.append(link.load(checkpoint_source(name), SWAP_TIMEOUT_S).checkpoint)
-        terms = Terms(task=chosen, checkpoints=tuple(dict.fromkeys(ids)))
+        terms = Terms(
+            task=chosen, checkpoints=tuple(dict.fromkeys(ids)), is_simulated=base.is_simulated
+        )
         plan = plan_trials(dataset, terms, trials or chosen.target, seed, is_assisted=assist)
         if plan.waiting:
             print(f"Trials to go: {len(plan.waiting)}, of up to {chosen.limit_s:g} s.", flush=True)

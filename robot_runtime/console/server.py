@@ -37,6 +37,7 @@ class Wires(NamedTuple):
 
 
 class Request(Record):
+    seen_ms: float = 0  # the stamp of the last state that the tab had
     view: Literal["state", "images"] | None = None
     press: Event | None = None
     # Sent over and over while it is held. A tab that loses the keyboard has `lost` it.
@@ -97,10 +98,22 @@ class Console:
                         ):
                             sent_ns[camera] = shot.stamp_ns
                             await tab.send_bytes(bytes([place]) + shot.jpeg)
-                await tab.send_json({"state": board.state(time.monotonic_ns())})
+                now_ns = time.monotonic_ns()
+                await tab.send_json({"state": board.state(now_ns), "stamp_ms": now_ns / 1e6})
                 await asyncio.sleep(VIEW_PERIOD_S)
 
     def _obey(self, tab: web.WebSocketResponse, asked: Request) -> None:
+        """A stalled link delivers old keys when they may mean something else. Only stops count."""
+        now_ns = time.monotonic_ns()
+        is_late = (
+            now_ns - asked.seen_ms * 1e6 > self._board.run.rig.control.device_loss_s * NS_PER_S
+        )
+        if is_late and asked.press is not Event.PAUSE:
+            if asked.takeover:
+                self._take_over(tab, "lost")
+            if asked.press or asked.swap or asked.roll_back:
+                self._board.tell("Ignored: a key that came too late. Check the network.", now_ns)
+            return
         if asked.takeover:
             self._take_over(tab, asked.takeover)
         if asked.press:

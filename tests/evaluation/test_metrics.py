@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from evorl.episodes.stages import stage_labels
-from evorl.evaluation.metrics import Ratio, Tally, ratios, tally, wilson_interval
+from evorl.evaluation.metrics import Ratio, Tally, ratios, tally
 from evorl.evaluation.tasks import load_task
 from evorl.spec.errors import DatasetError
 from evorl.spec.tick import Mark
@@ -62,18 +62,27 @@ def test_labels_that_disagree_are_refused(labels):
         trial("sf", **labels)
 
 
-def test_wilsons_interval_is_the_published_one():
-    assert wilson_interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)  # Newcombe, 1998
+@pytest.mark.parametrize(
+    ("wins", "trials", "published"), [(10, 10, (0.692, 1)), (15, 148, (0.058, 0.162))]
+)
+def test_plain_successes_and_failures_get_the_exact_interval(wins, trials, published):
+    """Clopper and Pearson's. Whole trials count, however many attempts each has."""
+    found = Ratio([(5, 5)] * wins + [(0, 5)] * (trials - wins), (5, 5)).estimate()
+    assert (found.low, found.high) == pytest.approx(published, abs=0.01)
 
 
-def test_intervals_take_whole_trials_and_never_claim_certainty():
-    lumpy = Ratio([(5, 5), (0, 5)] * 10, "attempts").estimate()
-    assert (lumpy.low, lumpy.high) == pytest.approx((0.3, 0.7), abs=0.051)  # as for 20, not 100
-    asr, _, tasks = (it.estimate() for it in ratios([Tally([1], [1], 0.1)] * 10).values())
-    assert (asr.low, tasks.low) == pytest.approx((0.722, 6.92), abs=0.01)
-    assert ratios([Tally([0], [1], 0.1)] * 10)["tasks_per_hour"].estimate().high == pytest.approx(
-        3.69, abs=0.01
-    )
+def test_intervals_hold_the_truth_when_a_few_trials_are_far_better():
+    random, truth, held = np.random.default_rng(0), (0.85 + 4 * 0.15) * 12, []
+    for _ in range(150):
+        done = random.choice([1, 4], 10, p=[0.85, 0.15])
+        trials = [Tally([1] * it + [0] * (5 - it), [1] * 5, 1 / 12) for it in done]
+        found = ratios(trials)["stages_per_hour"].estimate()
+        held.append(found.low <= truth <= found.high)
+    assert np.mean(held) >= 0.95
+
+
+def test_help_that_ends_a_trial_early_raises_no_throughput():
+    assert values([trial("sssss", frames=600, human_from=150)]) == values([trial("s")])
 
 
 def test_the_p_value_is_that_of_trying_every_split():
@@ -84,11 +93,13 @@ def test_the_p_value_is_that_of_trying_every_split():
         return abs(np.divide(*ours) - np.divide(*(pairs.sum(axis=0) - ours)))
 
     exact = np.mean([gap(it) >= gap(range(4)) - 1e-12 for it in combinations(range(9), 4)])
-    assert Ratio(pairs[:4]).p_value(Ratio(pairs[4:])) == pytest.approx(exact, abs=0.007)
+    assert Ratio(pairs[:4], (5, 5)).p_value(Ratio(pairs[4:], (5, 5))) == pytest.approx(
+        exact, abs=0.007
+    )
 
 
 def test_nine_of_ten_against_six_establishes_nothing():
-    nine, six, two = (Ratio([(1, 1)] * it + [(0, 1)] * (10 - it)) for it in (9, 6, 2))
+    nine, six, two = (Ratio([(1, 1)] * it + [(0, 1)] * (10 - it), (1, 1)) for it in (9, 6, 2))
     assert (nine.p_value(six), nine.p_value(two)) == pytest.approx(
         (0.303, 0.0055), abs=0.012
     )  # Fisher's

@@ -17,10 +17,12 @@ from evorl.spec.trials import Terms, Trial, Trials
 from tests.episodes.takes import SIZE_PX, record
 from tests.rigs import sim_rig
 from tests.robot_runtime.bench import Bench
-from tests.training.made_up import evorl
+from tests.training.made_up import add, evorl
 
 MARKUP = "=1+1<script>alert(1)</script>"
-TASK = load_task("sim-insertion").model_copy(update={"name": MARKUP, "stages": ("Reach", MARKUP)})
+TASK = load_task("sim-insertion").model_copy(
+    update={"name": MARKUP, "limit_s": 6, "stages": ("Reach", MARKUP)}
+)
 TERMS = Terms(task=TASK, checkpoints=("old-1", "new-2"))
 KEYS = {
     "s": Event.SUCCESS,
@@ -96,13 +98,13 @@ def test_each_form_of_the_report_says_the_same_and_keeps_text_as_text(held, tmp_
     new = table["rows"][1]
     assert [
         new[it]["value"] for it in ("asr", "stages_per_hour", "tasks_per_hour")
-    ] == pytest.approx([0.6, 1800, 600])
+    ] == pytest.approx([0.6, 1200, 400])
     assert new["human_fraction_in_trials"]["value"] == pytest.approx(30 / 180)
     text = evorl(f"report {root} --html {tmp_path}/it.html")
-    assert "new-2 2 2/3 1/2 60.00 1800.00 600.00 16.67" in " ".join(text.split())
+    assert "new-2 2 2/3 1/2 60.00 1200.00 400.00 16.67" in " ".join(text.split())
     assert "No difference in ASR is established between new-2 and old-1 (+35.0 points" in text
     page = (tmp_path / "it.html").read_text()
-    assert ("<script" in page, "&lt;script&gt;" in page, "1800.00" in page) == (False, True, True)
+    assert ("<script" in page, "&lt;script&gt;" in page, "1200.00" in page) == (False, True, True)
     _, row = csv.DictReader(evorl(f"report {root} --csv").lstrip("\ufeff").splitlines())
     assert (row["task"], row["asr"], row["asr_established"]) == (f"'{MARKUP}", "0.6", "False")
     assert "between old-1 and new-2" in evorl(f"report {root} --baseline new")
@@ -117,6 +119,8 @@ def test_a_plan_is_balanced_shuffled_and_goes_on_where_it_stopped(held, tmp_path
     )
     assert {it.checkpoint for it in fresh[::2]} == set(TERMS.checkpoints)
     assert [it.scene for it in plan_trials(held[0].layout.root, TERMS, 3, 7).waiting] == [9, 9]
+    next_round = TERMS.model_copy(update={"checkpoints": ("new-2", "newer-3")})
+    assert len(plan_trials(held[0].layout.root, next_round, 3, 0).waiting) == 6
     other = TERMS.model_copy(update={"task": TASK.model_copy(update={"limit_s": 9})})
     with pytest.raises(EvorlError, match="other stages, instruction or time limit"):
         plan_trials(held[0].layout.root, other, 3, 0)
@@ -177,3 +181,15 @@ def test_two_checkpoints_meet_the_same_simulated_scenes(
     assert [(it.outcome, it.stages_done, it.frames) for it in poor] == [("timeout", 0, 180)] * 3
     assert ("success", 1) in [(it.outcome, it.stages_done) for it in good]
     assert all(it.evaluation and not it.human_frames for it in cards)
+
+
+def test_simulated_trials_stand_apart_and_a_repeated_scene_counts_once(tmp_path):
+    for is_simulated, seed in [(False, 0), (False, 0), (True, 0), (True, 0), (True, 1)]:
+        terms = TERMS.model_copy(update={"is_simulated": is_simulated})
+        dataset = add(tmp_path, "PPP", checkpoint="old-1", trial=terms, scene=f"seed={seed}")
+        dataset.label(len(dataset) - 1, stage_attempts=[1, 1], stages_done=2)
+    tables = json.loads(evorl(f"report {tmp_path} --json"))["tables"]
+    assert [(it["rows"][0]["trials"], it["rows"][0]["repeated_trials"]) for it in tables] == [
+        (2, 0),
+        (2, 1),
+    ]

@@ -19,6 +19,8 @@ from evorl.web.address import Address
 from tests.rigs import new_run
 from tests.robot_runtime.bench import Bench
 
+FRESH_MS = 10**9
+
 
 def test_a_held_key_takes_over_at_once_and_only_its_release_hands_back():
     bench = Bench().reach("policy")
@@ -67,7 +69,7 @@ def console(tmp_path, monkeypatch):
 
 async def tell(tab, **request):
     """Returns the state, once the request has been obeyed."""
-    await tab.send_json(request | {"view": "state"})
+    await tab.send_json({"seen_ms": FRESH_MS, "view": "state"} | request)
     while "state" not in (answer := await tab.receive_json()):
         pass
     return answer["state"]
@@ -80,11 +82,40 @@ def test_only_the_holder_can_release_and_its_loss_pauses(console, ending):
         await tell(first, takeover="held")
         await tell(second, takeover="held")
         await tell(second, takeover="released")
-        await (first.close() if ending == "close" else first.send_json({"takeover": ending}))
+        await (
+            first.close()
+            if ending == "close"
+            else first.send_json({"takeover": ending, "seen_ms": FRESH_MS})
+        )
         while "has gone" not in (await tell(second))["notice"]:
             pass
 
     assert console.play(scenario) == [True, Event.PAUSE]
+
+
+def test_keys_that_a_stalled_link_kept_back_can_only_stop(console):
+    async def scenario(connect):
+        tab = await connect()
+        for late in (
+            {"press": "start"},
+            {"takeover": "held"},
+            {"takeover": "released"},
+            {"press": "success"},
+        ):
+            state = await tell(tab, **late, seen_ms=0)
+        assert "too late" in state["notice"]
+        await tell(tab, press="pause", seen_ms=0)
+        await tell(tab, takeover="held")
+        await tell(tab, takeover="released", seen_ms=0)
+
+    assert console.play(scenario) == [Event.PAUSE, True, Event.PAUSE]
+
+
+def test_a_held_key_stops_homing():
+    bench = Bench().reach("reset")
+    assert bench.step(Event.HOME).mode == "homing"
+    bench.step(console=[True])
+    assert bench.step(console=[False]).mode == "paused"
 
 
 def test_another_site_cannot_open_the_socket(console):

@@ -102,6 +102,9 @@ def test_no_file_outside_the_dataset_is_served(site, here):
         "/static/../site.py",
     ):
         assert ask(site, path)[0] == 404
+    table = Dataset("day").layout.data(1)
+    table.symlink_to(table.rename(here / "outside.parquet"))
+    assert ask(site, "/episodes/1/curves")[0] == 400
 
 
 @pytest.mark.parametrize(

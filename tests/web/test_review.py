@@ -106,3 +106,37 @@ def test_curves_are_the_tables_and_a_workspaces_scores_are_found(here):
     assert curves["action"][0] == list(range(44))
     assert (len(curves["scores"]["value"]), curves["scores"]["value"][-1]) == (44, 0)
     assert (shown.curves(2)["scores"], shown.describe()["scores_note"]) == (None, "")
+
+
+def test_a_label_straight_after_a_search_goes_to_what_was_found(review):
+    Dataset("day").label(1, note="An M3 screw")
+    press(review, "/ 3 Enter f")
+    wait_for(lambda: Dataset("day").episode(3).outcome == "failure")
+    assert [Dataset("day").episode(it).outcome for it in (0, 1)] == ["success"] * 2
+
+
+def test_no_edit_is_lost_to_another_or_to_a_reload(review):
+    Dataset("day").label(
+        0, subtasks=[{"start_frame": 20, "end_frame": 25, "instruction": "Elsewhere"}]
+    )
+    press(review, "o")
+    review.keyboard.type("Here\n")
+    expect(review.locator("#subtasks span")).to_have_text(["Here", "Elsewhere"])
+    review.fill("#note", "First")
+    review.locator("#episodes button").nth(2).click(delay=300)
+    expect(review.locator("#title")).to_have_text("Episode 2")
+    review.fill("#note", "Unfinished")
+    review.reload()
+    wait_for(lambda: Dataset("day").episode(2).note == "Unfinished")
+    assert Dataset("day").episode(0).note == "First"
+
+
+def test_a_tab_that_was_left_open_cannot_edit_the_next_dataset(here, address, visit):
+    with served(review_site(Catalogue(here / "day"), address), address) as url:
+        page = visit(url)
+        expect(page.locator("#title")).to_have_text("Episode 0")
+    other = add(here / "other", "HHH")
+    with served(review_site(Catalogue(here / "other"), address), address):
+        press(page, "d")
+        expect(page.locator("#notice")).to_contain_text("Reload this page")
+    assert other.history() == []

@@ -1,13 +1,14 @@
-import { $, bindKeys, camera, clock, isForThePage, make, write } from "./page.js";
+import { $, bindKeys, camera, clock, ignoreTyping, isForThePage, make, write } from "./page.js";
 import { offerSteering, wish } from "./steering.js";
 
 const BEAT_MS = 100, SILENCE_MS = 1500, RETRY_MS = 1000, STALE_IMAGE_MS = 1500;
 const TITLES = { policy: "Policy", human: "Human", hold: "Holding", paused: "Paused", fault: "Fault", unknown: "No signal" };
 const EVENTS = ["start", "success", "failure", "undo", "discard", "pause", "resume", "home"];
-let socket, setting, state = {}, views = [], decoding = [], isHeld = false, heardMs = 0, isRollBack = false;
+const holders = new Set(); // Space, and each finger on the button
+let socket, setting, state = {}, views = [], decoding = [], heardMs = 0, seenMs = 0, isRollBack = false;
 
 function send(request) {
-  if (socket.readyState === WebSocket.OPEN) socket.send(JSON.stringify(request));
+  if (socket.readyState === WebSocket.OPEN) socket.send(JSON.stringify({ ...request, seen_ms: seenMs }));
 }
 
 function connect() {
@@ -21,6 +22,7 @@ function connect() {
     heardMs = performance.now();
     if (typeof data !== "string") return decoding.push(paint(data));
     const message = JSON.parse(data);
+    seenMs = message.stamp_ms ?? seenMs;
     message.setting ? setUp(message.setting) : show(message.state);
     await Promise.allSettled(decoding.splice(0));
     send({ view: document.hidden ? "state" : "images" });
@@ -28,7 +30,7 @@ function connect() {
 }
 
 function loseContact() {
-  hold("lost");
+  loseHold();
   show({ control: "unknown", advice: "This page has lost the run, and is trying again. Use the pedal or the terminal." });
 }
 
@@ -60,6 +62,10 @@ function show(given) {
   const isRecording = given.clock_s != null, isLive = given.control !== "unknown";
   const isStill = given.control === "paused" || given.control === "hold";
   const control = given.fault && isStill ? "fault" : given.control;
+  if (isRecording && $("swapping").open) { // a pedal has started an episode
+    $("swapping").close();
+    ignoreTyping(["p"]);
+  }
   document.body.dataset.control = control;
   write("control", TITLES[control]);
   write("advice", given.advice);
@@ -69,7 +75,7 @@ function show(given) {
   $("trouble").hidden = !(given.fault || given.waiting_for);
   write("fault", given.fault ? `${given.fault}.` : "Waiting:");
   write("remedy", given.fault ? given.remedy : `${given.waiting_for}.`);
-  for (const id of ["takeover", "success", "failure", "undo", "discard"]) $(id).disabled = !isRecording && !(id === "takeover" && isHeld);
+  for (const id of ["takeover", "success", "failure", "undo", "discard"]) $(id).disabled = !isRecording && !(id === "takeover" && holders.size);
   for (const id of ["start", "home", "swap", "roll-back"]) $(id).disabled = isRecording || !isLive;
   $("resume").disabled = !(given.control === "paused" || given.fault);
   if (given.devices) {
@@ -118,17 +124,28 @@ function showStages(attempts) {
   }));
 }
 
-// Only a release hands back. Losing the keyboard, the tab or the link pauses the rig.
-function hold(key) {
-  if (isHeld === (key === "held")) return;
-  isHeld = key === "held";
-  $("takeover").ariaPressed = isHeld;
-  send({ takeover: key });
+function hold(holder) {
+  holders.add(holder);
+  $("takeover").ariaPressed = true;
+  send({ takeover: "held" });
   steer();
 }
 
+function release(holder) {
+  if (!holders.delete(holder) || holders.size) return;
+  $("takeover").ariaPressed = false;
+  send({ takeover: "released" });
+}
+
+// Only a release hands back. Losing the keyboard, the tab or the link pauses the rig.
+function loseHold() {
+  if (holders.size) send({ takeover: "lost" });
+  holders.clear();
+  $("takeover").ariaPressed = false;
+}
+
 function steer() {
-  const asked = (isHeld || state.control === "human") && state.clock_s != null && document.hasFocus() && wish();
+  const asked = (holders.size || state.control === "human") && state.clock_s != null && document.hasFocus() && wish();
   if (asked) send({ steer: asked });
 }
 
@@ -161,25 +178,27 @@ for (const event of EVENTS) $(event).onclick = () => send({ press: event });
 $("takeover").onpointerdown = (event) => {
   if ($("takeover").disabled) return;
   $("takeover").setPointerCapture(event.pointerId);
-  hold("held");
+  hold(event.pointerId);
 };
-$("takeover").onpointerup = () => hold("released");
-$("takeover").onpointercancel = () => hold("lost");
+$("takeover").onpointerup = (event) => release(event.pointerId);
+$("takeover").onpointercancel = loseHold;
 $("takeover").oncontextmenu = () => false;
 addEventListener("keydown", (event) => {
-  // A pedal can start an episode while the dialog is open, and Space must still take over.
-  if (event.code === "Space" && state.clock_s != null) $("swapping").close();
-  else if (event.code !== "Space" || !isForThePage(event)) return;
+  if (event.code !== "Space" || !isForThePage(event)) return;
   event.preventDefault();
-  if (!event.repeat && setting?.may_take_over) hold("held");
+  if (!event.repeat && setting?.may_take_over) hold("Space");
 });
-addEventListener("keyup", (event) => event.code === "Space" && hold("released"));
-addEventListener("blur", () => hold("lost"));
-document.addEventListener("visibilitychange", () => hold("lost"));
+addEventListener("keyup", (event) => {
+  if (event.code !== "Space") return;
+  if (holders.has("Space")) event.preventDefault(); // or it would click a button with the focus
+  release("Space");
+});
+addEventListener("blur", loseHold);
+document.addEventListener("visibilitychange", loseHold);
 setInterval(() => {
   const nowMs = performance.now();
   if (heardMs && nowMs - heardMs > SILENCE_MS && !document.hidden) loseContact();
-  if (isHeld) send({ takeover: "held" });
+  if (holders.size) send({ takeover: "held" });
   steer();
   for (const view of views) view.parentNode.classList.toggle("stale", !(nowMs - view.paintedMs < STALE_IMAGE_MS));
 }, BEAT_MS);

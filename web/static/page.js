@@ -1,5 +1,8 @@
 // What both pages use. Text only ever enters a page as text.
 
+const TYPING_PAUSE_MS = 1500;
+let ignoring = null;
+
 export const $ = (id) => document.getElementById(id);
 
 export function make(tag, properties = {}, ...children) {
@@ -27,13 +30,24 @@ export function isForThePage(event) {
   return !(isTyping || event.ctrlKey || event.metaKey || event.altKey);
 }
 
-// A button's `data-key` clicks it. One that kept the focus would also take Space and Enter.
+// What is left of some typing must not act as keys, but for these.
+export function ignoreTyping(exceptions) {
+  ignoring = { exceptions, lastMs: performance.now() };
+}
+
+function isIgnored(key) {
+  if (!ignoring || performance.now() - ignoring.lastMs > TYPING_PAUSE_MS) return false;
+  ignoring.lastMs = performance.now();
+  return !ignoring.exceptions.includes(key);
+}
+
+// A button's `data-key` clicks it. A click leaves no focus behind, which would take Enter.
 export function bindKeys() {
   addEventListener("keydown", (event) => {
     if (!isForThePage(event)) return;
     const key = event.key.length > 1 ? event.key : event.key.toLowerCase();
     const button = [...document.querySelectorAll("[data-key]")].find((it) => it.dataset.key === key);
-    if (!button) return;
+    if (isIgnored(key) || !button || (key === "Enter" && event.target.matches("button"))) return;
     event.preventDefault();
     if (!button.hidden && (!event.repeat || "repeats" in button.dataset)) button.click();
   });

@@ -11,8 +11,15 @@ function tell(text) {
   noticeTimer = setTimeout(() => write("notice", ""), NOTICE_MS);
 }
 
+// Another dataset may be served here by now.
+function addressOf(path) {
+  const url = new URL(path, location);
+  if (dataset) url.searchParams.set("dataset", dataset.id);
+  return url;
+}
+
 async function ask(path, labels) {
-  const answer = await fetch(path, labels && { method: "POST", body: JSON.stringify(labels) }).catch(() => {
+  const answer = await fetch(addressOf(path), labels && { method: "POST", body: JSON.stringify(labels) }).catch(() => {
     throw new Error("evorl review is not running, so nothing was saved.");
   });
   if (!answer.ok) throw new Error(await answer.text());
@@ -34,15 +41,22 @@ async function list(first) {
   showList();
 }
 
+// The buttons stay, since an edit may be saved in the middle of a click on one.
 function showList() {
-  $("episodes").replaceChildren(...page.rows.map((row) => make(
-    "button",
-    { className: row.discarded ? "discarded" : "", ariaCurrent: row.episode_index === card?.episode_index, title: row.outcome ?? "unlabelled", onclick: () => inTurn(() => open(row.episode_index)) },
-    make("b", { className: `dot ${row.outcome}` }, row.episode_index),
-    make("span", {}, row.evaluation ? "evaluation" : row.kind),
-    make("span", { className: "soft" }, `${row.quality ? `★${row.quality} ` : ""}${clock(row.frames / dataset.fps)}`),
-  )));
-  $("episodes").querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
+  const buttons = $("episodes").children;
+  while (buttons.length > page.rows.length) $("episodes").lastChild.remove();
+  while (buttons.length < page.rows.length) $("episodes").append(make("button", {}, make("b"), make("span"), make("span", { className: "soft" })));
+  page.rows.forEach((row, at) => {
+    const [number, kind, length] = Object.assign(buttons[at], {
+      className: row.discarded ? "discarded" : "",
+      ariaCurrent: row.episode_index === card?.episode_index,
+      title: row.outcome ?? "unlabelled",
+      onclick: () => inTurn(() => open(row.episode_index)),
+    }).children;
+    Object.assign(number, { className: `dot ${row.outcome}`, textContent: row.episode_index });
+    kind.textContent = row.evaluation ? "evaluation" : row.kind;
+    length.textContent = `${row.quality ? `★${row.quality} ` : ""}${clock(row.frames / dataset.fps)}`;
+  });
 }
 
 async function search() {
@@ -61,6 +75,7 @@ async function open(index) {
   $("episode").hidden = false;
   player.open(index, card.frames);
   show();
+  $("episodes").querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
 }
 
 // By number, since a label may have taken the open episode out of the filter.
@@ -75,7 +90,8 @@ async function step(way) {
 function label(labelsOf) {
   inTurn(async () => {
     if (!card) return;
-    card = await ask(`/episodes/${card.episode_index}`, labelsOf(card));
+    const path = `/episodes/${card.episode_index}`;
+    card = await ask(path, labelsOf(await ask(path))); // it may have been edited elsewhere
     show();
     if (curves.scores) write("scores-note", (await ask("/dataset")).scores_note);
   });
@@ -164,8 +180,18 @@ $("joints").onchange = () => { $("joints").blur(); draw(); };
 $("filters").onchange = ({ target }) => { target.blur(); inTurn(search); };
 $("words").oninput = () => {
   clearTimeout(searchTimer);
-  searchTimer = setTimeout(() => inTurn(search), SEARCH_PAUSE_MS);
+  searchTimer = setTimeout($("words").onblur, SEARCH_PAUSE_MS);
 };
+$("words").onblur = () => { // before any key that follows
+  if (searchTimer) inTurn(search);
+  searchTimer = clearTimeout(searchTimer);
+};
+addEventListener("pagehide", () => {
+  const note = $("note").value.trim() || null;
+  if (card && document.activeElement === $("note") && note !== card.note) {
+    navigator.sendBeacon(addressOf(`/episodes/${card.episode_index}`), JSON.stringify({ note }));
+  }
+});
 addEventListener("keydown", (event) => {
   if (event.key === "Escape" || (event.key === "Enter" && event.target.matches("input"))) event.target.blur();
   if (!isForThePage(event)) return;
@@ -174,7 +200,7 @@ addEventListener("keydown", (event) => {
     $("words").focus();
   }
   const { frame } = player, isHere = (it) => it.start_frame <= frame && frame < it.end_frame;
-  if (event.key === "Delete" || event.key === "Backspace") removeSubtasks(isHere);
+  if (event.key === "Delete") removeSubtasks(isHere);
 });
 addEventListener("resize", draw);
 bindKeys();
