@@ -36,7 +36,7 @@ class VideoWriter:
         self._to_video = VideoReformatter()
         black = np.zeros((size_px[1], size_px[0], 3), np.uint8)
         self._frame = av.VideoFrame.from_ndarray(black, "rgb24").reformat(format=PIXEL_FORMAT)
-        self._frames_written = 0
+        self._frames_written, self._is_sound = 0, True
 
     def write(self, jpeg: bytes | None) -> bool:
         """Add a frame. With no JPEG or a damaged one, repeat the last and return False."""
@@ -63,12 +63,19 @@ class VideoWriter:
             1 / self._stream.codec_context.framerate,
         )
         self._frame.pict_type = av.video.frame.PictureType.NONE  # or each would be a keyframe
-        self._container.mux(self._stream.encode(self._frame))
+        self._mux(self._frame)
         self._frames_written += 1
 
     def close(self) -> None:
-        self._container.mux(self._stream.encode())
-        self._container.close()
+        with closing(self._container):
+            if self._is_sound:
+                self._mux(None)
+
+    def _mux(self, frame: av.VideoFrame | None) -> None:
+        """FFmpeg crashes if it is given more after a write has failed, as on a full disk."""
+        self._is_sound = False
+        self._container.mux(self._stream.encode(frame))
+        self._is_sound = True
 
 
 @contextmanager

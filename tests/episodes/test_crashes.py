@@ -7,17 +7,21 @@ import errno
 import shutil
 from contextlib import closing, suppress
 from itertools import count
+from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from evorl.episodes.check import check_dataset
 from evorl.episodes.claim import claim_dataset
 from evorl.episodes.dataset import Dataset
 from evorl.episodes.publish import publish_all
+from evorl.episodes.video import VideoWriter
 from evorl.robot_runtime.recorder import IMAGE_WAIT_S, Recorder
 from evorl.spec.control import Event
 from evorl.spec.errors import DatasetError
+from evorl.spec.images import encode_jpeg
 from tests.episodes.crashes import Disk, restore
 from tests.episodes.takes import SIZE_PX, feed, stock_reader
 from tests.rigs import card_for, new_run
@@ -193,3 +197,16 @@ def test_a_filling_disk_is_announced_and_ends_the_take_while_it_can_still_be_sav
     free_bytes[0] = 10**12
     run(30), run(1, Event.START)
     assert bench.tick.take
+
+
+@pytest.mark.parametrize("frames", [1, 30])
+def test_a_video_on_a_full_disk_is_an_error_and_no_crash(frames):
+    def write():
+        with closing(VideoWriter(Path("/dev/full"), (320, 240), 30)) as video:
+            for image in np.random.default_rng(0).integers(
+                256, size=(frames, 240, 320, 3), dtype=np.uint8
+            ):
+                video.write(encode_jpeg(image))
+
+    with pytest.raises(OSError, match="No space left"):
+        write()
