@@ -1,6 +1,6 @@
 """Tick timing, pedal latency, chunk seams, CPU and memory of the real nodes on the simulated rig.
 
-python benchmarks/realtime.py [--seconds 600] [--server-delay-ms 200] [--videos TOP LEFT RIGHT]
+python -m benchmarks.realtime [--seconds 600] [--tabs 5] [--videos TOP LEFT RIGHT]
 
 Three 640×480 cameras are recorded and encoded throughout, and the policy server shares the
 machine. This script presses the pedal at random moments while the policy drives.
