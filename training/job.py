@@ -99,7 +99,7 @@ class Job:
         team, folder = self.team, self.folder
         if team.from_main(lambda: any(folder.glob("[!.]*")) and not (folder / PLAN).exists()):
             raise EvorlError(f"{folder} is in the way. Move it, or name another output.")
-        if self.output.is_mount():
+        if self.output.resolve().is_mount():
             raise EvorlError(f"{self.output} is a disk's top folder. Name a new folder inside it.")
         with alone_in(folder, team):
             try:

@@ -12,10 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.random_models import scramble, with_products_in
 from evorl.policy.config import ModelConfig, StreamConfig, VisionConfig
+from evorl.policy.devices import best_device
 from evorl.policy.engine.fused import Fused
 from evorl.policy.engine.replay import Engine
 from evorl.policy.flow import sample
-from evorl.policy.inference import best_device
 from evorl.policy.model import Observation, Pi05
 from evorl.policy.operations import PLAIN, Modulation, Rotation
 from evorl.policy.product import Product
