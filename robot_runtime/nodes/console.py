@@ -41,6 +41,7 @@ def main(node: RigNode) -> None:
                 for report in reports():
                     board.note(*report)
                 node.spin(0)
+                node.report("")
                 await asyncio.sleep(POLL_S)
 
     asyncio.run(serve())

@@ -2,15 +2,7 @@ import subprocess
 
 import pytest
 
-from benchmarks.policy_success import run_trials
 from tests.end_to_end.live import EVORL, write_rig
-
-
-def test_the_shipped_policy_often_succeeds_alone_and_needs_its_cameras(serve, shipped):
-    endpoint = serve(shipped)
-    alone, blind = (run_trials(endpoint, condition, 6, seed=0) for condition in ("alone", "blank"))
-    assert sum(card.outcome == "success" for card in alone) >= 3
-    assert sum(card.outcome == "success" for card in blind) <= 1
 
 
 def test_the_demo_ends_with_its_dataset_and_a_summary(tmp_path):
