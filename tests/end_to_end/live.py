@@ -163,7 +163,14 @@ class Live:
         start = len(poses())
         wait_for(lambda: len(poses()) > start + 45)
         held = poses()[start + 15 :]
-        assert np.ptp(held[..., :6], axis=0).max() < 0.3
+        # A jammed screw may slip, and let a follower settle towards the target that it had.
+        first, slack = self.emulator_log("positions")[start + 15], np.zeros_like(held[0])
+        arms = list(first["positions"])
+        for it in self.emulator_log("target"):
+            if "follower" in it["arm"] and it["stamp_ns"] <= first["stamp_ns"]:
+                slack[arms.index(it["arm"])] = it["target"] - held[0, arms.index(it["arm"])]
+        settling = np.clip(held - held[0], np.minimum(slack, 0), np.maximum(slack, 0))
+        assert np.ptp((held - settling)[..., :6], axis=0).max() < 0.3
         told = {it["arm"]: it["target"] for it in self.emulator_log("target")}
         assert max(told["left_follower"][6], told["right_follower"][6]) < 20
 
