@@ -50,6 +50,7 @@ class Dataset:
             raise DatasetError(f"{root} has format version {version}; upgrade evorl to open it")
         self.recorded_card = _read(DatasetCard, layout.card)
         self._log = EditLog(layout.edits)
+        self._take_ids: list[str] = []
 
     def __len__(self) -> int:
         return self.count_whole(self.totals().total_episodes)
@@ -98,6 +99,12 @@ class Dataset:
                 cards += self._chunk(range(first, min(first + EPISODES_PER_CHUNK, count)))
             edits = self._log.newest()
             return [edited(card, edits.get(card.episode_index)) for card in cards]
+
+    def take_ids(self, count: int) -> list[str]:
+        """Of the first episodes. No edit changes them, so they are read once."""
+        if len(self._take_ids) < (count := min(count, len(self))):
+            self._take_ids = [card.take_id for card in self.episodes()]
+        return self._take_ids[:count]
 
     def columns(self, episode: int, names: Sequence[str] | None = None) -> Columns:
         return from_table(read_table(self.layout.data(episode), names))

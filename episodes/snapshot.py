@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ class Snapshot(Record):
 
     def is_of(self, dataset: Dataset) -> bool:
         """Wherever it has moved to, and however it has grown."""
-        return _hash(dataset.episodes()[: self.episodes]) == self.takes
+        return _hash(dataset, self.episodes) == self.takes
 
     def changes_in(self, dataset: Dataset, labels: Collection[str]) -> str:
         """In words, or nothing. Later episodes are no change, nor is an edit that was undone."""
@@ -65,7 +65,7 @@ class FrozenDataset(Dataset):
     def snapshot(self, kept_in: Path) -> Snapshot:
         path = path_from(kept_in, self)
         return Snapshot(
-            dataset=path, episodes=len(self), edits=self._edits, takes=_hash(self._cards)
+            dataset=path, episodes=len(self), edits=self._edits, takes=_hash(self, len(self))
         )
 
 
@@ -73,5 +73,5 @@ def path_from(folder: Path, dataset: Dataset) -> str:
     return os.path.relpath(dataset.layout.root.resolve(), folder.resolve())
 
 
-def _hash(cards: Sequence[EpisodeCard]) -> str:
-    return hashlib.sha256(" ".join(card.take_id for card in cards).encode()).hexdigest()[:16]
+def _hash(dataset: Dataset, episodes: int) -> str:
+    return hashlib.sha256(" ".join(dataset.take_ids(episodes)).encode()).hexdigest()[:16]
