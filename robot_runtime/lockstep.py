@@ -41,7 +41,6 @@ from evorl.spec.tick import (
 Policy = Callable[[ChunkRequest, Callable[[str, int], bytes]], Chunk]
 
 CYCLES_PER_TICK = 3
-POLICY_DELAY_TICKS = 3
 SERVER_TIMEOUT_S = 120.0  # simulated time stands still meanwhile
 
 
@@ -85,6 +84,11 @@ class SimulatedArms:
         for driver in self.drivers.values():
             driver.close()
         self.wiring.close()
+
+
+def delay_ticks(rig: Rig) -> int:
+    """From a request to its chunk. Even one that takes no time comes after the tick that asked."""
+    return max(1, round(rig.sim.lockstep_delay_s * rig.fps))
 
 
 def run_lockstep(
@@ -138,7 +142,7 @@ def run_lockstep(
                     recorder.add_image(camera, now_ns, jpegs[camera, now_ns])
                 jpegs = dict(list(jpegs.items())[-MAX_MOMENTS * len(rig.cameras) :])
                 if request and policy:
-                    replies[index + POLICY_DELAY_TICKS] = [policy(request, jpeg_at)]
+                    replies[index + delay_ticks(rig)] = [policy(request, jpeg_at)]
             recorder.add_tick(tick)
             recorder.write(None)
             event = operator.step(tick)

@@ -5,10 +5,12 @@ Each skill is a generator that advances by one tick per `next`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from typing import Generic, TypeVar
 
 import numpy as np
 
+from evorl.sim.habits import Habits
 from evorl.sim.poses import Pose, Reach, difference
 from evorl.sim.world import Layout, World
 from evorl.spec.arrays import Vector
@@ -34,6 +36,7 @@ class Hands(ABC, Generic[Task]):
         self._reach: dict[str, Reach] = {}
         self._velocity: dict[str, Vector] = {}
         self._opening: dict[str, float] = {}
+        self._habits = Habits()
 
     @abstractmethod
     def set_up(self, layout: Layout) -> Skill:
@@ -42,6 +45,19 @@ class Hands(ABC, Generic[Task]):
     @abstractmethod
     def do_task(self) -> Skill:
         """Carry on from any state, until the task is done."""
+
+    def work(self, habits: Habits) -> Skill:
+        """Do the task, at this operator's pace and with its hesitations."""
+        self._habits = habits
+        try:
+            with closing(self.do_task()) as task:
+                for _ in task:
+                    yield
+                    for _ in self.wait(habits.hesitation_s(self._period_s)):
+                        self._steer({side: self._seen(side) for side in SIDES}, SPEED_M_S)
+                        yield
+        finally:
+            self._habits = Habits()
 
     def take_hold(self, command: Vector) -> None:
         """Start from what the followers are being told."""
@@ -121,7 +137,7 @@ class Hands(ABC, Generic[Task]):
         blend = self._period_s / (self._period_s + SMOOTHING_S)
         for side, goal in goals.items():
             wish = GAIN_PER_S * difference(self._seen(side), goal)
-            wish[:3] /= max(1, _norm(wish[:3]) / speed_m_s)
+            wish[:3] /= max(1, _norm(wish[:3]) / (speed_m_s * self._habits.pace))
             wish[3:] /= max(1, _norm(wish[3:]) / TURN_SPEED_RAD_S)
             self._velocity[side] += blend * (wish - self._velocity[side])
             self._reach[side].move(self._velocity[side] * self._period_s)

@@ -1,11 +1,11 @@
 """The scripted operator, who has only what a person has: eyes, two leaders, a pedal and keys."""
 
-from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from evorl.sim.habits import REACTION_S, Habits
 from evorl.sim.hands import Skill
 from evorl.sim.referee import Referee
 from evorl.sim.robots import new_hands
@@ -15,7 +15,6 @@ from evorl.spec.errors import RigError
 from evorl.spec.tick import Ending, Steering, Tick
 from evorl.spec.trials import Trials
 
-REACTION_S = 0.2
 STALL_S = 2.5
 PROGRESS_M = 0.004
 SECONDS_PER_REPEAT = 30.0
@@ -83,9 +82,13 @@ class Helper:
         if job.is_steered:
             self._skill = self._hands.obey(lambda: self._wish if self._wish_ticks else None)
         elif job.is_recorded:
-            self._skill = self._hands.do_task()
+            self._skill = self._hands.work(self._habits(tick))
         else:
             self._skill = self._hands.set_up(self._world.draw_layout(self._scene_seed(tick)))
+
+    def _habits(self, tick: Tick) -> Habits:
+        seed = self._scene_seed(tick), 1 + (tick.take.frame if tick.take else 0)
+        return Habits(seed if self._world.rig.sim.fallible_operator else None)
 
 
 class ScriptedOperator(Helper):
@@ -101,9 +104,9 @@ class ScriptedOperator(Helper):
         trials: Trials | None = None,
     ) -> None:
         super().__init__(world, scene_seed)
-        self._is_a_trial, corrects = bool(trials), trials.is_assisted if trials else corrects
-        self._fps, self._has_policy, self._corrects = world.rig.fps, has_policy, corrects
-        seconds = SECONDS_PER_REPEAT if corrects else UNAIDED_SECONDS_PER_REPEAT
+        self._fps, self._has_policy, self._is_a_trial = world.rig.fps, has_policy, bool(trials)
+        self._corrects = trials.is_assisted if trials else corrects
+        seconds = SECONDS_PER_REPEAT if self._corrects else UNAIDED_SECONDS_PER_REPEAT
         self._limit_frames = seconds * world.repeats * self._fps
         self._stuck_ticks = 0
         self._has_started = self._was_paused = False
@@ -116,7 +119,7 @@ class ScriptedOperator(Helper):
         self._referee = Referee(self._world)
         self._done_ticks = self._stalled_ticks = self._guest_ticks = 0
         self._best_progress_m = -np.inf
-        self._alarms: deque[bool] = deque(maxlen=round(REACTION_S * self._fps))
+        self._pedal_due_at: int | None = None
 
     def step(self, tick: Tick) -> Event | None:
         super().step(tick)
@@ -166,10 +169,11 @@ class ScriptedOperator(Helper):
             if tick.mode is Mode.HUMAN and may_hand_back:
                 self.pedal_down = False
                 self._best_progress_m, self._stalled_ticks = -np.inf, 0
-                self._alarms.clear()
+                self._pedal_due_at = None
         elif tick.mode is Mode.POLICY:
-            self._alarms.append(self._is_going_wrong(progress))
-            if len(self._alarms) == self._alarms.maxlen and self._alarms[0]:
+            if self._pedal_due_at is None and self._is_going_wrong(progress):
+                self._pedal_due_at = tick.index + round(self._habits(tick).reaction_s * self._fps)
+            if self._pedal_due_at is not None and tick.index + 1 >= self._pedal_due_at:
                 self.pedal_down = True
                 self._took_over_inside = progress.is_in_hard_part
 

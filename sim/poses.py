@@ -38,9 +38,8 @@ def swung(matrix: Pose, start: Vector, end: Vector) -> Pose:
     """The pose turned about its own origin, by the least rotation from one direction to another."""
     skew = np.outer(end, start) - np.outer(start, end)
     result = matrix.copy()
-    result[:3, :3] = (np.eye(3) + skew + skew @ skew / max(1 + float(start @ end), 1e-6)) @ matrix[
-        :3, :3
-    ]
+    rotation = np.eye(3) + skew + skew @ skew / max(1 + float(start @ end), 1e-6)
+    result[:3, :3] = rotation @ matrix[:3, :3]
     return result
 
 

@@ -161,11 +161,13 @@ class Control(Section):
 
 
 class Scene(Section):
-    """The simulated task. All but `log` are the PiperX's insertion."""
+    """The simulated task. The first three are the PiperX's insertion."""
 
     pairs: int = Field(default=1, ge=1, le=5)
     clearance_mm: float = Field(default=3, ge=1, le=6)
     parts_start: Annotated[Literal["grippers", "table"], AnyCase] = "grippers"
+    fallible_operator: bool = False
+    lockstep_delay_s: float = Field(default=0.1, ge=0, le=10)
     log: Path | None = None
 
 

@@ -64,13 +64,21 @@ class InsertionHands(Hands[Insertion]):
         yield from self._shift(["left"], HOVER)
 
     def _insert(self, pair: int) -> Skill:
-        """Line the screw up in front of the mouth, and push only while it is lined up."""
+        """Line the screw up in front of the mouth, and push only while it looks lined up.
+
+        A miss shows where the mouth really is, so the try after one is never misjudged.
+        """
         world = self._world
         lined_up_m = 0.5 * world.scene.clearance_mm / 1000
+        is_at_mouth = world.fit(pair).depth_m > -STANDOFF_M / 2
+        error_m, blocked_s = self._habits.misjudgement_m() * (not is_at_mouth), 0.0
         yield
         while all(world.holds(side, pair) for side in SIDES):
-            depth_m, miss_m = world.fit(pair)
-            entered = world.is_entered(pair)
+            (depth_m, across_m), entered = world.fit(pair), world.is_entered(pair)
+            blocked_s += self._period_s * (depth_m > -0.001)
+            if blocked_s > self._habits.reaction_s:
+                error_m = np.zeros(2)
+            miss_m = np.abs(across_m - error_m).max()
             if entered and depth_m > FULL_DEPTH_M - 0.004:
                 return
             sleeve = MEETING @ pose(*self._in_hand("left", pair)[:3, 3])
@@ -78,7 +86,8 @@ class InsertionHands(Hands[Insertion]):
             settled = np.linalg.norm(difference(world.grip_pose("left"), left)[:3]) < 0.004
             pushing = entered or (miss_m < lined_up_m and settled)
             aim_m = FULL_DEPTH_M if pushing else -STANDOFF_M
-            screw = sleeve @ pose(SLEEVE_MOUTH_M + SCREW_TIP_M - aim_m, yaw_rad=np.pi)
+            out_m, (sideways_m, up_m) = SLEEVE_MOUTH_M + SCREW_TIP_M - aim_m, error_m
+            screw = sleeve @ pose(out_m, sideways_m, up_m, yaw_rad=np.pi)
             right = self._grip_for("right", pair, screw)
             if not pushing and depth_m > -0.003:  # back away before moving across
                 right = pose(2 * STANDOFF_M) @ self._reach["right"].grip

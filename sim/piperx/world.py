@@ -34,7 +34,11 @@ class Fit(NamedTuple):
     """The screw's tip, seen from its sleeve's mouth."""
 
     depth_m: float  # negative in front of the mouth
-    miss_m: float  # from the bore's axis, along the worse of its two sides
+    across_m: tuple[float, float]  # from the bore's axis, along its two sides
+
+    @property
+    def miss_m(self) -> float:
+        return max(map(abs, self.across_m))
 
 
 class Insertion(World):
@@ -82,13 +86,13 @@ class Insertion(World):
     def progress(self) -> Progress | None:
         if (pair := self.next_pair()) is None:
             return None
-        (depth_m, miss_m), is_entered = self.fit(pair), self.is_entered(pair)
-        is_at_rim = depth_m > -0.001 and miss_m > (self.scene.clearance_mm + 0.5) / 1000
+        fit, is_entered = self.fit(pair), self.is_entered(pair)
+        is_at_rim = fit.depth_m > -0.001 and fit.miss_m > (self.scene.clearance_mm + 0.5) / 1000
         return Progress(
-            score_m=pair + depth_m - miss_m,
+            score_m=pair + fit.depth_m - fit.miss_m,
             has_missed=is_at_rim and not is_entered and all(self.holds(it, pair) for it in SIDES),
             is_in_hard_part=is_entered,
-            is_past_hard_part=is_entered and depth_m > SAFELY_IN_M,
+            is_past_hard_part=is_entered and fit.depth_m > SAFELY_IN_M,
         )
 
     def holds(self, side: str, pair: int) -> bool:
@@ -99,12 +103,12 @@ class Insertion(World):
 
     def fit(self, pair: int) -> Fit:
         screw = inverse(self.part_pose("left", pair)) @ self.part_pose("right", pair)
-        along_m, *across_m = (screw @ [SCREW_TIP_M, 0, 0, 1])[:3].tolist()
-        return Fit(SLEEVE_MOUTH_M - along_m, max(map(abs, across_m)))
+        along_m, sideways_m, up_m = (screw @ [SCREW_TIP_M, 0, 0, 1])[:3].tolist()
+        return Fit(SLEEVE_MOUTH_M - along_m, (sideways_m, up_m))
 
     def is_entered(self, pair: int) -> bool:
-        depth_m, miss_m = self.fit(pair)
-        return 0.002 < depth_m < SCREW_TIP_M and miss_m < (self.scene.clearance_mm + 1) / 1000
+        fit, widest_m = self.fit(pair), (self.scene.clearance_mm + 1) / 1000
+        return 0.002 < fit.depth_m < SCREW_TIP_M and fit.miss_m < widest_m
 
     def next_pair(self) -> int | None:
         """The first pair that is not inserted. None means that the task is done."""

@@ -4,11 +4,13 @@ import mujoco
 import numpy as np
 import pytest
 
+from benchmarks.paper.figures import steps_deg
 from evorl.robot_runtime.collection import Collection
 from evorl.robot_runtime.lockstep import run_lockstep
 from evorl.robot_runtime.recorder import Recorder
 from evorl.sim.piperx.layout import draw_layout
 from evorl.sim.piperx.scene import SCREW_TIP_M, SLEEVE_MOUTH_M
+from evorl.sim.piperx.world import Insertion
 from evorl.sim.poses import Reach, difference, pose
 from evorl.sim.robots import new_world
 from evorl.spec.rig import Scene
@@ -86,6 +88,42 @@ def test_the_scripted_operator_recovers_from_a_policy_that_overshoots(tmp_path, 
 
     (card,) = collect(tmp_path, 1, overshooting_once).episodes()
     assert (card.kind, card.outcome) == ("intervention", "success")
+
+
+@pytest.mark.parametrize("is_fallible", [False, True])
+def test_only_a_fallible_operator_hesitates_and_misses_and_still_it_succeeds(
+    tmp_path, monkeypatch, is_fallible
+):
+    misses, progress = [], Insertion.progress
+
+    def watched(world):
+        if seen := progress(world):
+            misses.append(seen.has_missed)
+        return seen
+
+    monkeypatch.setattr(Insertion, "progress", watched)
+    dataset = collect(tmp_path, 1, seed=500_020, fallible_operator=is_fallible)
+    actions = dataset.columns(0)["action"][5:-15]
+    stands_still = (np.abs(actions[5:] - actions[:-5]).max(axis=1) < 0.05).any()
+    assert dataset.episode(0).outcome == "success"
+    assert (stands_still, any(misses)) == (is_fallible, is_fallible)
+
+
+@pytest.mark.parametrize(("delay_s", "ticks"), [(0, 1), (0.3, 9)])
+def test_chunks_come_after_the_rigs_delay_and_the_benchmark_finds_their_seams(
+    tmp_path, monkeypatch, delay_s, ticks
+):
+    def one_degree_further(request, jpegs):
+        chunk = standing_still(request, jpegs)
+        return chunk.model_copy(update={"actions": (chunk.actions + np.eye(14)[5]).tolist()})
+
+    monkeypatch.setattr("evorl.sim.operator.UNAIDED_SECONDS_PER_REPEAT", 2)
+    dataset = collect(tmp_path, 1, one_degree_further, False, lockstep_delay_s=delay_s)
+    columns = dataset.columns(0)
+    turned = columns["policy_target"][columns["policy_target_valid"], 5]
+    assert np.flatnonzero(np.diff(turned))[:2].tolist() == [9 + ticks, 19 + ticks]
+    seams, others = steps_deg(tmp_path, sim_rig(sim={"lockstep_delay_s": delay_s}))
+    assert (seams.value, others.value) == pytest.approx((1, 0), abs=1e-4)
 
 
 def test_a_seed_repeats_and_a_resumed_dataset_goes_on_to_the_next(tmp_path):
