@@ -41,11 +41,8 @@ def counts(card: EpisodeCard) -> bool:
 def tally(card: EpisodeCard, fps: int) -> Tally:
     """Whatever its labels say, the last stage of a failed or assisted trial is no success."""
     assert card.trial is not None
-    stages, attempts, done = (
-        len(card.trial.task.stages),
-        list(card.stage_attempts),
-        card.stages_done,
-    )
+    stages = len(card.trial.task.stages)
+    attempts, done = list(card.stage_attempts), card.stages_done
     if len(attempts) != stages or done is None or done > stages or 0 in attempts[:done]:
         raise DatasetError(
             f"episode {card.episode_index} is a trial of {stages} stages, which its "

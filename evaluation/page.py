@@ -61,8 +61,7 @@ def _section(table: Table) -> str:
     return (
         f"<section><h2>{escape(task.name)}</h2>"
         f"<p>“{escape(task.instruction)}” on {escape(', '.join(table.rigs))}, "
-        f"in trials of up to {task.limit_s:g} "
-        f"s.<br>{escape(stages)}</p>"
+        f"in trials of up to {task.limit_s:g} s.<br>{escape(stages)}</p>"
         f'<div class="wide"><table>{row("th", headings)}'
         f"{''.join(row('td', it) for it in rows)}</table></div>"
         f'<p><small>{KEY}</small></p><ul class="verdicts">{verdicts}</ul>'

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from math import tau
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from evorl.policy.config import ModelConfig
 from evorl.policy.gemma import Block, Norm
@@ -50,6 +51,12 @@ class Pi05(nn.Module):
         self.action_out = nn.Linear(expert.width, config.action_width)
         nn.init.normal_(self.embedding.weight, std=0.5 * prefix.width**-0.5)
 
+    @classmethod
+    def hollow(cls, config: ModelConfig) -> "Pi05":
+        """Its weights have shapes, and no values."""
+        with torch.device("meta"), _WithoutInitialising():
+            return cls(config)
+
     def encode(self, observation: Observation, ops: Operations = PLAIN) -> Prefix:
         images, prompt, prompt_mask = observation
         config, batch = self.config, len(images)
@@ -91,6 +98,15 @@ class Pi05(nn.Module):
             tokens, normed = block(ops, tokens, attended, norms[2 * i : 2 * i + 3])
         velocity: Tensor = self.action_out(normed.float())
         return velocity
+
+
+class _WithoutInitialising(TorchFunctionMode):
+    """Random numbers on the meta device make torch import its compiler, which takes seconds."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (nn.init.normal_, Tensor.normal_):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs or {})
 
 
 def dtype_of(weight_name: str, products: torch.dtype) -> torch.dtype:

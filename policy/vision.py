@@ -41,7 +41,8 @@ class VisionEncoder(nn.Module):
             channels, patch_px = more, patch_px // 2
         self.patches = nn.Conv2d(channels, config.width, patch_px, stride=patch_px)
         patch_count = (config.image_px // config.patch_px) ** 2
-        self.positions = nn.Parameter(torch.randn(patch_count, config.width) * config.width**-0.5)
+        self.positions = nn.Parameter(torch.empty(patch_count, config.width))
+        nn.init.normal_(self.positions, std=config.width**-0.5)
         self.blocks = nn.Sequential(*(VisionBlock(config) for _ in range(config.depth)))
         self.norm = nn.LayerNorm(config.width, NORM_EPSILON)
         for layer in (*self.stem, self.patches):

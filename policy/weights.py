@@ -69,8 +69,7 @@ class WeightFiles:
         unused: frozenset[str] = frozenset(),
     ) -> Pi05:
         """`parts_of` names the stored tensors that make up one of ours, stacked."""
-        with torch.device("meta"):
-            model = Pi05(config)
+        model = Pi05.hollow(config)
         shapes = {name: it.shape for name, it in model.state_dict().items()}
         self.require_exactly({part for name in shapes for part in parts_of(name)}, unused)
         weights = {}

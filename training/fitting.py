@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import torch
@@ -60,10 +59,9 @@ def _run(trainer: Trainer, job: Job, is_told_to_stop: StopFlag) -> None:
     with writing(job.folder), _logs(job, first + 1) as logs:
         for step, figures in enumerate(steps, first + 1):
             took_s, stepped_s = time.monotonic() - stepped_s, time.monotonic()
-            for name, value in chain(
-                figures.items(), [("samples_per_s", schedule.batch_size / took_s)]
-            ):
-                if logs:
+            if logs:
+                figures["samples_per_s"] = schedule.batch_size / took_s
+                for name, value in figures.items():
                     logs.add_scalar(name, value, step)
             losses.append(figures["loss"])
             if len(losses) * LOSS_REPORTS >= schedule.steps or step == schedule.steps:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from evorl.policy.lerobot.folder import LeRobotFolder
+from evorl.policy.lerobot.names import without_wrappers
 from evorl.policy.weights import WeightFiles
 from evorl.spec.errors import EvorlError, PolicyError
 from evorl.spec.views import View
@@ -56,12 +57,8 @@ def filled_policy(folder: LeRobotFolder, config: Any) -> Any:
 
     policy = get_policy_class(config.type)(config)
     # LeRobot's own loaders go on with random weights.
-    WeightFiles(folder.weight_paths, _without_wrappers).fill(policy)
+    WeightFiles(folder.weight_paths, without_wrappers).fill(policy)
     return policy
-
-
-def _without_wrappers(name: str) -> str:
-    return name.removeprefix("model.").replace("vision_tower.vision_model.", "vision_tower.")
 
 
 def view_of(config: Any, key: str) -> View:

@@ -52,10 +52,13 @@ _STACKS = {
 }
 
 
+def without_wrappers(stored: str) -> str:
+    return stored.removeprefix("model.").replace("vision_tower.vision_model.", "vision_tower.")
+
+
 def current_name(stored: str) -> str:
     """Older releases, and ports from openpi, spell a few differently."""
-    name = stored.removeprefix("model.").replace("vision_tower.vision_model.", "vision_tower.")
-    return name.replace("action_time_mlp_", "time_mlp_")
+    return without_wrappers(stored).replace("action_time_mlp_", "time_mlp_")
 
 
 def parts_of(ours: str) -> list[str]:

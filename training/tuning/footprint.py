@@ -83,8 +83,7 @@ def needed_bytes(
     config: ModelConfig, tuned: Tuned, cameras: int, device: Device, *, recomputes: bool
 ) -> tuple[float, float]:
     """Whatever the batch, and for each sample. `benchmarks/train_memory.py` checks them."""
-    with torch.device("meta"):
-        model = choose_weights(Pi05(config), tuned)
+    model = choose_weights(Pi05.hollow(config), tuned)
     state = sum(it.nbytes * (4 if it.requires_grad else 1) for it in model.parameters())
     # A layer's gradient is made before it is added. FSDP also gathers the embedding, and its own.
     passing = model.embedding.weight.nbytes * (0.3 + 3 * (device.shards > 1))

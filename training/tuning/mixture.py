@@ -139,10 +139,8 @@ def require_recorded_sources(
     datasets: Sequence[Dataset], method: Method, shares: Mapping[str, float]
 ) -> None:
     """Those that need no scores, so that hours are not spent on scores in vain."""
-    cards, wanted = (
-        [it for dataset in datasets for it in dataset.episodes()],
-        _shares(method, shares),
-    )
+    cards = [it for dataset in datasets for it in dataset.episodes()]
+    wanted = _shares(method, shares)
     for name in wanted:
         if name != "selected" and not any(map(getattr(subsets, name), cards)):
             raise _empty(name, has_others=len(wanted) > 1)

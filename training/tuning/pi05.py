@@ -126,8 +126,7 @@ class Pi05Learner(Learner):
 
     def write(self, weights: dict[str, Tensor], history: dict[str, Any], folder: Path) -> None:
         assert self._tokenizer is not None
-        with torch.device("meta"):
-            model = Pi05(self._config)
+        model = Pi05.hollow(self._config)
         model.load_state_dict(adapters.merged(weights), assign=True)
         Checkpoint(self._card.model_copy(update=history), model, self._tokenizer).write(folder)
 

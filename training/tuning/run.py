@@ -122,10 +122,8 @@ def fine_tune(
     with job.running(chosen | {"parent": parent}, datasets, restart=restart):
         tuning = Tuning(team, stored, datasets, settings, scores)
         mixture, schedule = tuning.sampler.mixture, tuning.sampler.schedule
-        course, samples = (
-            tuning.learner.course(team, tuning.sampler),
-            schedule.steps * schedule.batch_size,
-        )
+        course = tuning.learner.course(team, tuning.sampler)
+        samples = schedule.steps * schedule.batch_size
         cache_frames(
             team, mixture.reader, [(it.starts, it.share * samples) for it in mixture.sources]
         )

@@ -70,9 +70,8 @@ class Coverage:
             if (reach := np.concatenate(sizes).max(axis=0)).max() > MAX_TIMES_THE_RANGE:
                 raise DatasetError(
                     f"{list(self._units)[reach.argmax()]} goes {reach.max():.3g} times as far "
-                    "in this "
-                    "data as the statistics allow for, which would wreck the policy. Start from a "
-                    "base model, with demonstrations that move it."
+                    "in this data as the statistics allow for, which would wreck the policy. "
+                    "Start from a base model, with demonstrations that move it."
                 )
             shares.append([(it > 1).mean(axis=0) for it in sizes])
         self._shares = np.array(shares)  # by source, state or action, and joint

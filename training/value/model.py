@@ -106,9 +106,7 @@ class ValueModel(nn.Module):
         self.register_buffer("spread", torch.ones(cameras, encoder.width))
         self.head = nn.Sequential(
             nn.Flatten(),
-            nn.Linear(
-                cameras * encoder.width, HIDDEN_WIDTH
-            ),  # pools, knowing which camera is which
+            nn.Linear(cameras * encoder.width, HIDDEN_WIDTH),  # pools, knowing each camera
             nn.LayerNorm(HIDDEN_WIDTH),
             nn.GELU(),
             nn.Linear(HIDDEN_WIDTH, HIDDEN_WIDTH),
