@@ -25,6 +25,7 @@ from evorl.robot_runtime.say import say
 from evorl.sim.requirement import require_simulator
 from evorl.spec.calibration import Calibration
 from evorl.spec.errors import EvorlError, PolicyError, RigError
+from evorl.spec.files import writing
 from evorl.spec.record import write_record
 from evorl.spec.rig import Rig
 from evorl.spec.trials import Trials
@@ -100,8 +101,9 @@ class Collection:
                 sockets=Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evorl-"))),
                 wall_minus_monotonic_ns=time.time_ns() - time.monotonic_ns(),
             )
-            self.run.logs.mkdir(parents=True)
-            self.run.file.write_text(self.run.model_dump_json(indent=2), encoding="utf-8")
+            with writing(self.run.file):
+                self.run.logs.mkdir(parents=True)
+                self.run.file.write_text(self.run.model_dump_json(indent=2), encoding="utf-8")
             if address:
                 write_record(self.run.console_file, address)
             self._claims = stack.pop_all()
