@@ -13,13 +13,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.copies import grow
 from benchmarks.footage import (
-    CAMERAS,
     FPS,
     Studio,
     in_a_new_process,
@@ -28,11 +27,9 @@ from benchmarks.footage import (
     peak_mb,
 )
 from evorl.episodes import subsets
-from evorl.episodes.columns import TableWriter, features
 from evorl.episodes.dataset import Dataset
 from evorl.episodes.publish import publish_all
 from evorl.episodes.reader import FrameReader
-from evorl.episodes.totals import mend_indexes
 from evorl.spec.views import View
 from evorl.web.catalogue import Catalogue
 
@@ -40,38 +37,19 @@ FRAMES, RECORDED = 36 * FPS, 4
 SOURCES = ["hold", "policy", "human", "hold", "policy", "human", "hold", "policy"]
 
 
-def grow(dataset: Dataset, episodes: int, tables: int) -> None:
-    layout, card, columns = dataset.layout, dataset.recorded(0).model_dump(), dataset.columns(0)
-    random, schema = np.random.default_rng(0), features(dataset.card)
-    for index in range(RECORDED, episodes):
-        paths = [layout.data, layout.episode_row, layout.episode_card]
-        paths += [lambda it, camera=camera: layout.video(camera, it) for camera in CAMERAS]
-        for path in paths:
-            path(index).parent.mkdir(exist_ok=True)
-        for path in paths[3:]:
-            path(index).hardlink_to(path(index % RECORDED))
-        layout.episode_row(index).hardlink_to(layout.episode_row(index % RECORDED))
-        if index < tables:
-            with closing(
-                TableWriter(layout.data(index), schema, FPS, (index, index * FRAMES, 0))
-            ) as table:
-                table.add(columns)
-        else:
-            layout.data(index).hardlink_to(layout.data(index % tables))
-        edges = [0, *sorted(random.choice(FRAMES - 1, 7, replace=False) + 1), FRAMES]
-        changes = {"episode_index": index, "take_id": f"synthetic-{index}", "round": index % 5}
-        if index % 2:
-            control = list(zip(SOURCES, map(int, edges), map(int, edges[1:]), strict=False))
-            changes |= {"has_policy": True, "kind": "intervention", "control": control}
-            changes["checkpoint"] = f"checkpoint-{index % 5}"
-        layout.episode_card(index).write_text(json.dumps(card | changes, indent=2))
-    totals = {"total_episodes": episodes, "total_frames": episodes * FRAMES}
-    layout.info.write_text(json.dumps(json.loads(layout.info.read_bytes()) | totals))
-    stats = json.loads(layout.stats.read_bytes())
-    counted = {name: it | {"count": [episodes * FRAMES]} for name, it in stats.items()}
-    layout.stats.write_text(json.dumps(counted))
-    mend_indexes(dataset)
-    dataset.label_many({it: {"quality": 4, "trim": (5, 900)} for it in range(0, episodes, 10)})
+def varied(index: int) -> dict:
+    """Every second episode has a policy, and two takeovers."""
+    if index % 2 == 0:
+        return {"round": index % 5}
+    cuts = np.random.default_rng(index).choice(FRAMES - 1, 7, replace=False) + 1
+    edges = [0, *sorted(cuts.tolist()), FRAMES]
+    return {
+        "round": index % 5,
+        "has_policy": True,
+        "kind": "intervention",
+        "control": list(zip(SOURCES, edges, edges[1:], strict=False)),
+        "checkpoint": f"checkpoint-{index % 5}",
+    }
 
 
 def command(*words) -> str:
@@ -138,7 +116,9 @@ def main() -> None:
         for _ in range(RECORDED):
             studio.record(FRAMES)
         publish_all(dataset := Dataset(root))
-        grow(dataset, arguments.episodes, arguments.tables)
+        grow(dataset, arguments.episodes, varied, arguments.tables)
+        edited = range(0, arguments.episodes, 10)
+        dataset.label_many({it: {"quality": 4, "trim": (5, 900)} for it in edited})
         os.sync()
         print(f"info: {in_a_new_process(command, 'info', root)}")
         print(f"label: {in_a_new_process(command, 'label', root, '--episode', 7, '--discard')}")
