@@ -108,6 +108,27 @@ class EpisodeCard(EpisodeLabels, Provenance):
     control: tuple[tuple[ControlSource, int, int], ...]
     idle_frames: int  # before the one that shows how the first motion begins
 
+    @classmethod
+    def lost(cls, index: int) -> "EpisodeCard":
+        """Keeps the place of a card that cannot be read. Nothing can be learned from it."""
+        return cls(
+            take_id="",
+            instruction="(Its card is missing or damaged.)",
+            has_policy=False,
+            discarded=True,
+            episode_index=index,
+            frames=0,
+            kind=EpisodeKind.DEMONSTRATION,
+            end_reason="",
+            checkpoint=None,
+            control=(),
+            idle_frames=0,
+        )
+
+    @property
+    def is_lost(self) -> bool:
+        return not self.take_id
+
     @property
     def may_teach(self) -> bool:
         return not (self.discarded or self.evaluation)

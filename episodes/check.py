@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from evorl.episodes.annotations import EpisodeCard
 from evorl.episodes.columns import Columns, features
-from evorl.episodes.dataset import Dataset, read_table
-from evorl.episodes.spans import Span, runs_of, show_spans, spans_where
+from evorl.episodes.dataset import Dataset
+from evorl.episodes.parquet import read_table
+from evorl.episodes.spans import Span, mask_of, runs_of, show_spans, spans_where
 from evorl.episodes.video import decode_video
 from evorl.spec.control import ControlSource, EpisodeKind
 from evorl.spec.embodiment import EMBODIMENTS
@@ -215,10 +216,7 @@ class _EpisodeCheck:
 
 
 def _usable_mask(card: EpisodeCard) -> NDArray[np.bool_]:
-    mask = np.zeros(card.frames, bool)
-    for start, end in card.usable():
-        mask[start:end] = True
-    return mask
+    return mask_of(card.usable(), card.frames)
 
 
 def _some(spans: list[Span]) -> str:

@@ -7,14 +7,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, cast
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-from pydantic import BaseModel, ConfigDict, RootModel
+from pydantic import BaseModel, ConfigDict, RootModel, ValidationError
 
 from evorl.episodes.annotations import FORMAT_VERSION, DatasetCard, EpisodeCard
 from evorl.episodes.columns import Columns, from_table
-from evorl.episodes.edits import Change, Edit, EditLog, edited, plan_change
-from evorl.episodes.layout import EPISODES_PER_CHUNK, Layout, describe_unreadable
+from evorl.episodes.edits import Change, Edit, EditLog, Values, edited, plan_change
+from evorl.episodes.layout import EPISODES_PER_CHUNK, Layout, datasets_in
+from evorl.episodes.parquet import read_table
 from evorl.episodes.video import read_video
 from evorl.spec.arrays import Image
 from evorl.spec.errors import DatasetError
@@ -42,10 +41,7 @@ class Dataset:
     def __init__(self, root: str | PathLike[str]) -> None:
         self.layout = layout = Layout(root := Path(root).expanduser())
         if not layout.card.is_file():
-            hint = "; `evorl dataset import` makes one from it" if layout.info.exists() else ""
-            raise DatasetError(
-                f"{root} is not an evorl dataset: it has no meta/rwrl/dataset.json{hint}"
-            )
+            raise DatasetError(f"{root} is not an evorl dataset: {_what_else(layout)}")
         if (version := _read(_Version, layout.card).format_version) > FORMAT_VERSION:
             raise DatasetError(f"{root} has format version {version}; upgrade evorl to open it")
         self.recorded_card = _read(DatasetCard, layout.card)
@@ -72,9 +68,7 @@ class Dataset:
 
     def count_whole(self, count: int) -> int:
         """A copy made while recording may lack its last episodes' files. Those do not count."""
-        while count and self.missing_files(count - 1):
-            if self._log.newest().get(count - 1, {}).get("discarded"):
-                break
+        while count and self.missing_files(count - 1) and not self._is_given_up(count - 1):
             count -= 1
         return count
 
@@ -89,7 +83,8 @@ class Dataset:
         return _read(EpisodeCard, self.layout.episode_card(episode))
 
     def episode(self, index: int) -> EpisodeCard:
-        return edited(self.recorded(index), self._log.newest().get(index))
+        """One whose card is lost counts as discarded, and has no frames."""
+        return _with_edits(self._recorded_or_lost(index), self._log.newest())
 
     def episodes(self) -> list[EpisodeCard]:
         """All of them, the discarded included."""
@@ -98,7 +93,7 @@ class Dataset:
             for first in range(0, count, EPISODES_PER_CHUNK):
                 cards += self._chunk(range(first, min(first + EPISODES_PER_CHUNK, count)))
             edits = self._log.newest()
-            return [edited(card, edits.get(card.episode_index)) for card in cards]
+            return [_with_edits(card, edits) for card in cards]
 
     def take_ids(self, count: int) -> list[str]:
         """Of the first episodes. No edit changes them, so they are read once."""
@@ -167,25 +162,50 @@ class Dataset:
                 else:
                     self.require_episode(index, count)
                     card = everything[index] if index < len(everything) else self.episode(index)
-                    changes.append(plan_change(card, labels))
+                    plan = self._plan_for_lost if card.is_lost else plan_change
+                    changes.append(plan(card, labels))
         return [change for change in changes if change.new]
+
+    def _plan_for_lost(self, card: EpisodeCard, labels: Mapping[str, Any]) -> Change:
+        """It can be given up for good. Its other labels are unknown, so no undo could return."""
+        is_given_up = self._is_given_up(index := card.episode_index)
+        change = plan_change(card.model_copy(update={"discarded": is_given_up}), labels)
+        if change.new.keys() - {"discarded"}:
+            path = self.layout.episode_card(index)
+            raise DatasetError(f"Episode {index} takes no labels: {path} is missing or damaged.")
+        return change
+
+    def _is_given_up(self, episode: int) -> bool:
+        return bool(self._log.newest().get(episode, {}).get("discarded"))
+
+    def _recorded_or_lost(self, episode: int) -> EpisodeCard:
+        try:
+            return self.recorded(episode)
+        except DatasetError as error:
+            if not isinstance(error.__cause__, FileNotFoundError | ValidationError):
+                raise  # it may be whole, behind a permission or a failing network
+        self.require_episode(episode, self.totals().total_episodes)
+        return EpisodeCard.lost(episode)
 
     def _chunk(self, episodes: range) -> list[EpisodeCard]:
         with suppress(DatasetError):  # it is only a shortcut
             cards = _read(ChunkIndex, self.layout.index(episodes[0])).root
             if len(cards) >= len(episodes):
                 return cards[: len(episodes)]
-        return [self.recorded(episode) for episode in episodes]
+        return list(map(self._recorded_or_lost, episodes))
 
 
-def read_table(path: Path, names: Sequence[str] | None = None) -> pa.Table:
-    try:
-        with pq.ParquetFile(path) as file:
-            if absent := set(names or ()) - set(file.schema_arrow.names):
-                raise DatasetError(f"{path} has no column {', '.join(sorted(absent))}")
-            return file.read(names, use_threads=False)
-    except (OSError, pa.ArrowException) as error:
-        raise DatasetError(describe_unreadable(path, "parquet table", error)) from error
+def _with_edits(card: EpisodeCard, edits: Mapping[int | None, Values]) -> EpisodeCard:
+    return card if card.is_lost else edited(card, edits.get(card.episode_index))
+
+
+def _what_else(layout: Layout) -> str:
+    if not layout.root.is_dir():
+        return "there is no such folder"
+    if datasets := datasets_in(layout.root):
+        return f"it is a workspace. Name one of {', '.join(map(str, datasets))}"
+    hint = "; `evorl dataset import` makes one from it" if layout.info.exists() else ""
+    return f"it has no meta/rwrl/dataset.json{hint}"
 
 
 def _read(model: type[Model], path: Path) -> Model:

@@ -33,6 +33,7 @@ class Overview(Record):
     frames_left_out: int  # trimmed off, or excluded
     unpublished: int
     incomplete: int
+    lost: list[int]  # episodes whose cards are missing or damaged, which count in nothing else
     damaged_journals: list[str]
 
 
@@ -64,6 +65,7 @@ def overview(dataset: Dataset, episodes: Sequence[EpisodeCard]) -> Overview:
         return {str(name): figures(group) for name, group in groups.items() if name is not None}
 
     kinds, rounds = grouped(lambda it: it.kind), grouped(lambda it: it.round)
+    lost = [it.episode_index for it in episodes if it.is_lost]
     cut = (it for it in kept if it.trim or it.excluded)
     return Overview(
         root=str(layout.root),
@@ -72,11 +74,12 @@ def overview(dataset: Dataset, episodes: Sequence[EpisodeCard]) -> Overview:
         by_kind={kind.value: kinds[kind.value] for kind in EpisodeKind if kind.value in kinds},
         by_round={name: rounds[name] for name in sorted(rounds, key=int)},
         by_checkpoint=grouped(lambda it: it.checkpoint if it.has_policy else None),
-        discarded=len(episodes) - len(kept),
+        discarded=len(episodes) - len(kept) - len(lost),
         frames_left_out=sum(
             it.frames - sum(end - start for start, end in it.usable()) for it in cut
         ),
         unpublished=len(layout.unpublished()),
         incomplete=dataset.totals().total_episodes - len(episodes),
+        lost=lost,
         damaged_journals=[str(path) for path in sorted(layout.journals.glob("*.damaged"))],
     )

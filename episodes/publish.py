@@ -80,7 +80,7 @@ def _publish(dataset: Dataset, file: BinaryIO) -> bool:
 
 def _is_published(dataset: Dataset, take: Provenance) -> bool:
     """A crash may leave its journal behind, and so does rsync without --delete."""
-    for card in map(dataset.recorded, reversed(range(len(dataset)))):
+    for card in map(dataset.episode, reversed(range(len(dataset)))):
         if card.take_id == take.take_id:
             return True
         if card.recorded_at and take.recorded_at and card.recorded_at < take.recorded_at:

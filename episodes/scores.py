@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 
 from evorl.episodes import subsets
 from evorl.episodes.dataset import Dataset
-from evorl.episodes.layout import describe_unreadable
+from evorl.episodes.parquet import open_table
 from evorl.episodes.snapshot import SCORED_LABELS, Snapshot, path_from
 from evorl.episodes.spans import Span, common, merged
 from evorl.spec.errors import DatasetError
@@ -122,7 +121,7 @@ class Scores:
     def of_episode(self, dataset: Dataset, episode: int) -> dict[str, list[Any]] | None:
         """Its rows, however stale, by column."""
         wanted = [("episode_index", "=", episode), ("dataset", "=", self._name_of(dataset) or "")]
-        with self._reading():
+        with open_table(self.path, SCHEMA.names):
             table = pq.read_table(self.path, columns=SCHEMA.names[2:], filters=wanted)
         return dict(table.to_pydict()) if len(table) else None
 
@@ -157,15 +156,6 @@ class Scores:
         return found
 
     def _batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        with self._reading(), pq.ParquetFile(self.path) as file:
-            if absent := set(names) - set(file.schema_arrow.names):
-                raise DatasetError(f"{self.path} has no column {', '.join(sorted(absent))}")
+        with open_table(self.path, names) as file:
             for group in range(file.num_row_groups):
                 yield from file.read_row_group(group, names).to_batches()
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, pa.ArrowException) as error:
-            raise DatasetError(describe_unreadable(self.path, "parquet table", error)) from error

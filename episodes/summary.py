@@ -67,6 +67,8 @@ def _loose_ends(seen: Overview) -> list[str]:
         f"{counted(seen.unpublished, 'take')} being recorded, or waiting for "
         "`evorl dataset publish`": seen.unpublished,
         f"{counted(seen.incomplete, 'more episode')} with files missing, left out": seen.incomplete,
+        f"{counted(len(seen.lost), 'episode')} left out for a lost card, which "
+        "`evorl dataset check` names": len(seen.lost),
     }
     damaged = [f"damaged, and set aside: {path}" for path in seen.damaged_journals]
     return [line for line, count in counts.items() if count] + damaged

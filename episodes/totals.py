@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from evorl.episodes import lerobot_meta
 from evorl.episodes.columns import features
-from evorl.episodes.dataset import ChunkIndex, Dataset, Totals, read_table
+from evorl.episodes.dataset import ChunkIndex, Dataset, Totals
 from evorl.episodes.layout import EPISODES_PER_CHUNK
+from evorl.episodes.parquet import read_table
 from evorl.episodes.statistics import Json, merge_statistics
 from evorl.spec.errors import DatasetError
 
@@ -47,7 +48,10 @@ def mend_indexes(dataset: Dataset) -> None:
     """Write those that are due, that a crash has left out, or that a person has deleted."""
     for first in range(0, len(dataset) - EPISODES_PER_CHUNK + 1, EPISODES_PER_CHUNK):
         if not (path := dataset.layout.index(first)).exists():
-            cards = [dataset.recorded(first + it) for it in range(EPISODES_PER_CHUNK)]
+            try:
+                cards = [dataset.recorded(first + it) for it in range(EPISODES_PER_CHUNK)]
+            except DatasetError:
+                continue  # the lost card may yet come back
             dataset.layout.write(path, ChunkIndex(cards).model_dump_json().encode())
 
 

@@ -87,7 +87,8 @@ class Catalogue:
         return card.model_dump(mode="json") | self._row(card)
 
     def curves(self, index: int) -> Json:
-        step = ceil(self.card(index)["frames"] / MAX_POINTS)
+        if not (step := ceil(self.card(index)["frames"] / MAX_POINTS)):
+            raise DatasetError(f"{self._dataset.layout.episode_card(index)} is missing or damaged.")
         if not self._holds(table := self._dataset.layout.data(index)):
             raise DatasetError(f"{table} is missing, or links out of the dataset.")
         columns = self._dataset.columns(index, ["observation.state", "action"])

@@ -14,8 +14,8 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from evorl.episodes.clips import Footage
 from evorl.episodes.columns import to_numpy
-from evorl.episodes.dataset import read_table
 from evorl.episodes.layout import describe_unreadable
+from evorl.episodes.parquet import read_table
 from evorl.spec.errors import DatasetError
 from evorl.spec.record import first_problem
 

@@ -29,7 +29,7 @@ def info(
         typer.Option("--csv", help="Print each episode's labels, as `label --csv` reads them."),
     ] = False,
 ) -> None:
-    """Hours, outcomes, human control and takeovers, by kind, round and checkpoint."""
+    """Hours, outcomes and takeovers, by kind, round and checkpoint."""
     from evorl.episodes.dataset import Dataset
     from evorl.episodes.overview import overview
     from evorl.episodes.sheet import write_sheet
@@ -101,7 +101,7 @@ def export(
     ] = None,
     public: Annotated[bool, typer.Option("--public", help="Let anyone see the upload.")] = False,
 ) -> None:
-    """Write a plain LeRobot dataset, without discarded episodes or trimmed and excluded frames."""
+    """Write a plain LeRobot dataset. It has nothing that is discarded, trimmed or excluded."""
     from evorl.episodes import subsets
     from evorl.episodes.dataset import Dataset
     from evorl.episodes.export import Part
@@ -150,7 +150,7 @@ def export(
 
 @app.command()
 def publish(root: DatasetArgument) -> None:
-    """Encode the takes that a crash left unpublished, and mend the totals and the index."""
+    """Encode the takes that a crash left. It also mends the totals and the index."""
     from evorl.episodes.dataset import Dataset
     from evorl.episodes.publish import publish_all
     from evorl.episodes.summary import summarise

@@ -26,7 +26,7 @@ from tests.rigs import card_for, sim_rig
     [
         ({"fps": 15}, "runs at 15 fps, not 30"),
         ({"size_px": (640, 480)}, "camera_top at 640×480, not 320×240"),
-        ({"robot": "so101"}, "has no joint left_joint_1.pos"),
+        ({"robot": "so101"}, r"has no joint left_joint_1.pos \(and 11 more\);"),
         ({"cameras": {"side": {"source": "sim"}}}, "extra camera side"),
     ],
 )
@@ -167,6 +167,43 @@ def test_recording_goes_on_once_an_episode_with_a_lost_file_is_discarded(cli, tm
     cli("label {} --episode 2 --discard", tmp_path)
     dataset = record(corrected_take(), tmp_path, id="next")
     assert [it.discarded for it in dataset.episodes()] == [False, False, True, False]
+
+
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda path: path.write_text("{")])
+def test_a_lost_card_costs_only_its_own_episode_and_only_while_it_is_lost(
+    cli, tmp_path, monkeypatch, spoil
+):
+    dataset = three_takes(tmp_path)
+    dataset.label(1, quality=2, trim=(5, 40))
+    before, path = dataset.episodes(), dataset.layout.episode_card(1)
+    last_frame, whole = FrameReader([dataset])[3 * before[0].frames - 1], path.read_bytes()
+    spoil(path)
+    assert "2 episodes" in (told := cli("info {}", tmp_path))
+    assert ("1 episode left out for a lost card" in told, "discarded" in told) == (True, False)
+    assert str(path) in cli("check {}", tmp_path, status=1)
+    reader = FrameReader([Dataset(tmp_path)])
+    assert reader.episodes_in(reader.select()) == [0, 2]
+    assert reader[len(reader) - 1].action.tolist() == last_frame.action.tolist()
+    with pytest.raises(DatasetError, match=f"takes no labels: {path}"):
+        dataset.label(1, outcome="failure")
+    for module in ("layout", "dataset", "totals"):
+        monkeypatch.setattr(f"evorl.episodes.{module}.EPISODES_PER_CHUNK", 3)
+    cli("publish {}", tmp_path)
+    path.write_bytes(whole)
+    assert dataset.episodes() == before
+
+
+def test_recording_goes_on_once_the_last_episode_is_given_up_for_its_lost_card(cli, tmp_path):
+    three_takes(tmp_path).layout.episode_card(2).unlink()
+    cli("label {} --episode 2 --discard", tmp_path)
+    dataset = record(corrected_take(), tmp_path, id="next")
+    assert [it.is_lost for it in dataset.episodes()] == [False, False, True, False]
+
+
+def test_a_workspace_is_told_from_a_dataset(tmp_path):
+    (tmp_path / "datasets/day1").mkdir(parents=True)
+    with pytest.raises(DatasetError, match=f"workspace. Name one of {tmp_path}/datasets/day1$"):
+        Dataset(tmp_path)
 
 
 def test_the_next_take_waits_for_no_encoding_and_reads_no_other_episode(tmp_path, monkeypatch):
