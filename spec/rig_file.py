@@ -6,7 +6,7 @@ from pathlib import Path
 import evorl
 from evorl.spec.errors import RigError
 from evorl.spec.rig import ArmPair, Arms, Camera, Control, Pedal, Rig, Scene
-from evorl.spec.settings_file import read_settings
+from evorl.spec.settings_file import find_settings, read_settings
 
 BUILT_IN_FOLDER = Path(evorl.__file__).parent / "rigs"
 
@@ -29,19 +29,14 @@ def load_rig(file_or_name: str | None) -> Rig:
 
 
 def _find(file_or_name: str | None) -> Path:
-    built_in = {path.stem: path for path in sorted(BUILT_IN_FOLDER.glob("*.yaml"))}
-    if not file_or_name:
-        if default_rig_path().is_file():
-            return default_rig_path()
+    if file_or_name:
+        return find_settings(file_or_name, BUILT_IN_FOLDER, "rig", RigError)
+    if not default_rig_path().is_file():
         raise RigError(
-            f"No rig is set up. Run `evorl setup`, which writes {default_rig_path()}, "
-            "or try a simulated one: rig:=sim-piperx with ros2 launch, "
-            "--rig sim-piperx with evorl collect."
+            f"No rig is set up. Run `evorl setup`, which writes {default_rig_path()}, or try a "
+            "simulated one with --rig sim-piperx (rig:=sim-piperx in ros2 launch)."
         )
-    path = built_in.get(file_or_name.lower(), Path(file_or_name).expanduser())
-    if not path.is_file():
-        raise RigError(f"There is no rig file {path}. Built-in rigs: {', '.join(built_in)}.")
-    return path
+    return default_rig_path()
 
 
 def _anchor_paths(rig: Rig, folder: Path) -> Rig:

@@ -22,6 +22,15 @@ Place = tuple[str, ...]
 Sections = Sequence[type[BaseModel]]
 
 
+def find_settings(file_or_name: str, folder: Path, kind: str, failure: type[EvorlError]) -> Path:
+    """`folder` holds the built-in ones."""
+    built_in = {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    path = built_in.get(file_or_name.lower(), Path(file_or_name).expanduser())
+    if not path.is_file():
+        raise failure(f"There is no {kind} file {path}. Built-in {kind}s: {', '.join(built_in)}.")
+    return path
+
+
 def read_settings(
     path: Path, model: type[Model], kind: str, sections: Sections, failure: type[EvorlError]
 ) -> Model:

@@ -2,10 +2,11 @@
 
 import sys
 from io import TextIOWrapper
-from typing import cast
+from typing import Annotated, cast
 
 import typer
 
+import evorl
 from evorl.cli import checkpoint, collect, dataset, judge, learn, rig, serve
 from evorl.spec.errors import EvorlError
 
@@ -26,9 +27,24 @@ for command in (
     *(judge.review, judge.eval, judge.report),
     rig.emulate,
 ):
-    app.command()(command)
+    app.command(short_help=command.__doc__)(command)  # or the list cuts it short
 app.add_typer(dataset.app, name="dataset")
 app.add_typer(checkpoint.app, name="checkpoint")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"evorl {evorl.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
