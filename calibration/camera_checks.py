@@ -18,6 +18,10 @@ WINDOWS = 4  # the first frames of a stream are often slow
 RECOGNISED = 0.35
 CLEARLY_BETTER = 0.15
 MAX_SHIFT_SHARE = 0.02
+_FREE_THE_CAMERA = (
+    "give it a USB controller of its own, a smaller size, or more light or a fixed `exposure_ms`"
+)
+_FREE_THE_CPU = "rendering needs more of the CPU, or set `fps: 15` in the rig file"
 _RENEW = "or keep the new view with `evorl calibrate --only views`"
 
 
@@ -43,10 +47,8 @@ def check_cameras(devices: Devices, window_s: float, at_rest: bool) -> list[Find
         if problems[name]:
             findings.append(failure(name, problems[name]))
         elif rate_hz < least_hz:
-            text = (
-                f"{rate_hz:.1f} of {rig.fps} fps beside the others; give it a USB controller of "
-                "its own, a smaller size, or more light or a fixed `exposure_ms`"
-            )
+            remedy = _FREE_THE_CPU if rig.emulator else _FREE_THE_CAMERA
+            text = f"{rate_hz:.1f} of {rig.fps} fps beside the others; {remedy}"
             findings.append(failure(name, text))
         else:
             findings.append(ok(name, f"{rate_hz:.1f} fps"))

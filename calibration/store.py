@@ -27,9 +27,11 @@ class _Version(BaseModel):
 
 def lerobot_folder(role: str, emulator: Path | None) -> Path:
     """As LeRobot finds it. An emulated rig's files stay out of the real ones' way."""
+    if emulator:
+        return emulator / "lerobot/calibration" / _LEROBOT_FOLDERS[role]
     setting = os.environ.get
     hub = setting("HF_HOME") or f"{setting('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
-    home = emulator / "lerobot" if emulator else setting("HF_LEROBOT_HOME") or f"{hub}/lerobot"
+    home = setting("HF_LEROBOT_HOME") or f"{hub}/lerobot"
     folder = Path(setting("HF_LEROBOT_CALIBRATION") or f"{home}/calibration").expanduser()
     return folder / _LEROBOT_FOLDERS[role]
 

@@ -211,3 +211,8 @@ def test_a_leader_that_fails_commissioning_is_refused_though_it_passed_before(
         it for it in check_arms(user.stage, user.calibration).findings if it.subject == LEADER
     )
     assert (finding.level, "not been commissioned" in finding.text) == ("failure", True)
+
+
+def test_an_emulated_rig_never_writes_among_real_arms_files(tmp_path):
+    assert lerobot_folder("leader", None).is_relative_to(tmp_path / "lerobot")
+    assert lerobot_folder("leader", tmp_path / "bench").is_relative_to(tmp_path / "bench")
