@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from evorl.robot_runtime.console import server
 from evorl.robot_runtime.console.board import Board
 from evorl.robot_runtime.console.server import Console, Wires
+from evorl.spec.tick import Steering
 from tests.browser import served
 from tests.end_to_end.live import wait_for
 from tests.rigs import new_run
@@ -59,6 +60,32 @@ def test_losing_the_keyboard_pauses_and_never_hands_back(console, target, event)
     wait_for(lambda: "pause" in console.sent)
     console.page.keyboard.up("Space")
     assert console.asked() == [True, "pause"]
+
+
+def test_a_drag_and_the_wheel_steer_only_once_asked_to_and_stop_with_the_hand(console):
+    page, still = console.page, Steering(side="right")
+
+    def steers(**speeds):
+        console.sent.clear()
+        wait_for(lambda: still.model_copy(update=speeds) in console.sent)
+
+    page.keyboard.down("Space")
+    box = page.locator("#cameras").bounding_box()
+    x, y = round(box["x"]) + 150, round(box["y"]) + 100
+    page.mouse.move(x, y)
+    page.mouse.down()
+    page.mouse.move(x + 45, y - 9)
+    assert not any(isinstance(it, Steering) for it in console.asked())
+    page.keyboard.press("m")
+    steers(right=0.5, away=0.1)
+    page.mouse.move(x - 140, y + 400)  # off the pictures, and past full speed
+    steers(right=-1, away=-1)
+    page.mouse.up()
+    steers()
+    page.mouse.move(x, y)
+    page.mouse.wheel(0, -100)
+    wait_for(lambda: Steering(side="right", up=1) in console.sent)
+    steers()
 
 
 def test_neither_a_focused_button_nor_unfinished_typing_starts_or_marks_an_episode(console):
