@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evorl.episodes.annotations import EpisodeCard
-from evorl.episodes.columns import Columns, features
+from evorl.episodes.columns import features
 from evorl.episodes.dataset import Dataset
 from evorl.episodes.parquet import read_table
 from evorl.episodes.spans import Span, mask_of, runs_of, show_spans, spans_where
 from evorl.episodes.video import decode_video
+from evorl.spec.arrays import Columns
 from evorl.spec.control import ControlSource, EpisodeKind
 from evorl.spec.embodiment import EMBODIMENTS
 from evorl.spec.errors import DatasetError

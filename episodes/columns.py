@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from evorl.episodes.annotations import DatasetCard, Feature
 from evorl.episodes.journal import Row
 from evorl.episodes.statistics import Json, merge_statistics, statistics
+from evorl.spec.arrays import Columns
 from evorl.spec.control import ControlSource
 from evorl.spec.tick import NS_PER_S
-
-Columns = dict[str, NDArray[Any]]
 
 _NUMBER, _FLAG, _INDEX = (Feature(dtype=it) for it in ("float32", "bool", "int64"))
 
@@ -110,18 +109,3 @@ class TableWriter:
 def _array(values: NDArray[Any], feature: Feature) -> pa.Array:
     flat = pa.array(values.reshape(-1)).cast(feature.dtype, safe=False)
     return pa.FixedSizeListArray.from_arrays(flat, len(feature.names)) if feature.names else flat
-
-
-def to_numpy(column: pa.ChunkedArray) -> NDArray[Any]:
-    """A column of lists gives rows × width. Raises ValueError if their lengths differ."""
-    array = column.combine_chunks()
-    if pa.types.is_nested(array.type):
-        if len(array.value_lengths().unique()) > 1:
-            raise ValueError("its rows differ in length")
-        return np.array(array.flatten()).reshape(len(array), -1)
-    values: NDArray[Any] = np.array(array)
-    return values.astype(str) if values.dtype == object else values
-
-
-def from_table(table: pa.Table) -> Columns:
-    return {name: to_numpy(table[name]) for name in table.column_names}

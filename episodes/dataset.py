@@ -1,4 +1,7 @@
-"""A dataset's published episodes, and their labels."""
+"""A dataset's published episodes, and their labels.
+
+Labels need neither Arrow nor FFmpeg, so each is loaded only when a table or a video is read.
+"""
 
 import gc
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,12 +13,9 @@ from typing import Any, cast
 from pydantic import BaseModel, ConfigDict, RootModel, ValidationError
 
 from evorl.episodes.annotations import FORMAT_VERSION, DatasetCard, EpisodeCard
-from evorl.episodes.columns import Columns, from_table
 from evorl.episodes.edits import Change, Edit, EditLog, Values, edited, plan_change
 from evorl.episodes.layout import EPISODES_PER_CHUNK, Layout, datasets_in
-from evorl.episodes.parquet import read_table
-from evorl.episodes.video import read_video
-from evorl.spec.arrays import Image
+from evorl.spec.arrays import Columns, Image
 from evorl.spec.errors import DatasetError
 from evorl.spec.record import Model, read_record
 
@@ -102,9 +102,14 @@ class Dataset:
         return self._take_ids[:count]
 
     def columns(self, episode: int, names: Sequence[str] | None = None) -> Columns:
-        return from_table(read_table(self.layout.data(episode), names))
+        from evorl.episodes.parquet import read_table, to_numpy
+
+        table = read_table(self.layout.data(episode), names)
+        return {name: to_numpy(table[name]) for name in table.column_names}
 
     def images(self, episode: int, camera: str) -> Iterator[Image]:
+        from evorl.episodes.video import read_video
+
         return read_video(self.layout.video(camera, episode))
 
     def views(self, card: EpisodeCard, cameras: Sequence[str]) -> Iterator[list[Image]]:
@@ -120,6 +125,8 @@ class Dataset:
                 yield cast(list[Image], images)
 
     def tasks(self) -> list[str]:
+        from evorl.episodes.parquet import read_table
+
         path = self.layout.tasks
         return read_table(path)["task"].to_pylist() if path.exists() else []
 

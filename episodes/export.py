@@ -19,10 +19,11 @@ import pyarrow.parquet as pq
 from evorl.episodes import lerobot_meta
 from evorl.episodes.annotations import EpisodeCard
 from evorl.episodes.clips import Footage
-from evorl.episodes.columns import Columns, TableWriter, plain_features
+from evorl.episodes.columns import TableWriter, plain_features
 from evorl.episodes.dataset import Dataset
 from evorl.episodes.layout import EPISODES_PER_CHUNK, Layout, video_key
 from evorl.episodes.statistics import Json, merge_statistics
+from evorl.spec.arrays import Columns
 from evorl.spec.errors import DatasetError
 
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}

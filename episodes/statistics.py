@@ -9,7 +9,7 @@ Json = dict[str, Any]
 
 
 def statistics(values: NDArray[Any], shape: tuple[int, ...], frames: int) -> Json:
-    values = values.astype(np.float64)
+    values = values.astype(np.float64, order="F")  # summing down a few long columns is far quicker
     figures = {
         "min": values.min(0),
         "max": values.max(0),

@@ -13,11 +13,12 @@ import pyarrow.parquet as pq
 
 from evorl.episodes import lerobot_meta
 from evorl.episodes.annotations import EpisodeCard, Provenance
-from evorl.episodes.columns import Columns, TableWriter, features
+from evorl.episodes.columns import TableWriter, features
 from evorl.episodes.dataset import Dataset
 from evorl.episodes.layout import video_key
 from evorl.episodes.spans import runs_of
 from evorl.episodes.totals import update_totals
+from evorl.spec.arrays import Columns
 from evorl.spec.control import ControlSource, EpisodeKind
 from evorl.spec.files import install
 

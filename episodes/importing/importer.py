@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from evorl.episodes.annotations import DatasetCard, Feature, Provenance, Subtask
 from evorl.episodes.claim import claim_dataset
-from evorl.episodes.columns import Columns, features
+from evorl.episodes.columns import features
 from evorl.episodes.dataset import Dataset
 from evorl.episodes.importing import labels
 from evorl.episodes.importing.answers import Answers
@@ -22,6 +22,7 @@ from evorl.episodes.importing.vectors import Vectors
 from evorl.episodes.publish import publish_all
 from evorl.episodes.spans import runs_of
 from evorl.episodes.writer import NewEpisode, adding_to
+from evorl.spec.arrays import Columns
 from evorl.spec.control import Outcome
 from evorl.spec.errors import DatasetError
 from evorl.spec.interface import Interface

@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from evorl.episodes.clips import Footage
-from evorl.episodes.columns import to_numpy
 from evorl.episodes.layout import describe_unreadable
-from evorl.episodes.parquet import read_table
+from evorl.episodes.parquet import read_table, to_numpy
 from evorl.spec.errors import DatasetError
 from evorl.spec.record import first_problem
 

@@ -61,6 +61,11 @@ def test_help_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+def test_labels_load_no_table_and_no_video():
+    code = "import sys, evorl.episodes.summary; print({'av', 'pyarrow'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
 def test_demonstrate_train_go_on_training_and_deploy(evorl, tmp_path, serve):
     lockstep = ["--rig", "sim-piperx", "--operator", "scripted", "--lockstep", "--episodes", "1"]
     assert "demonstration: 1 success" in evorl(*COLLECT, *lockstep).stdout
