@@ -1,6 +1,6 @@
 """A dataset's published episodes, and their labels.
 
-Labels need neither Arrow nor FFmpeg, so each is loaded only when a table or a video is read.
+Labels need no Arrow, so it is loaded only when a table is read.
 """
 
 import gc
@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, RootModel, ValidationError
 from evorl.episodes.annotations import FORMAT_VERSION, DatasetCard, EpisodeCard
 from evorl.episodes.edits import Change, Edit, EditLog, Values, edited, plan_change
 from evorl.episodes.layout import EPISODES_PER_CHUNK, Layout, datasets_in
+from evorl.episodes.video import read_video
 from evorl.spec.arrays import Columns, Image
 from evorl.spec.errors import DatasetError
 from evorl.spec.record import Model, read_record
@@ -108,8 +109,6 @@ class Dataset:
         return {name: to_numpy(table[name]) for name in table.column_names}
 
     def images(self, episode: int, camera: str) -> Iterator[Image]:
-        from evorl.episodes.video import read_video
-
         return read_video(self.layout.video(camera, episode))
 
     def views(self, card: EpisodeCard, cameras: Sequence[str]) -> Iterator[list[Image]]:

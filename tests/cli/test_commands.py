@@ -61,8 +61,8 @@ def test_help_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
-def test_labels_load_no_table_and_no_video():
-    code = "import sys, evorl.episodes.summary; print({'av', 'pyarrow'} & set(sys.modules))"
+def test_labels_load_no_table_library():
+    code = "import sys, evorl.episodes.summary; print({'mcap', 'pyarrow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
