@@ -14,7 +14,7 @@ from contextlib import closing, suppress
 from math import inf
 from pathlib import Path
 
-from evorl.drivers.can_bus import CanLink, open_link
+from evorl.drivers.can_bus import CanLink, Frame, open_link
 from evorl.drivers.piperx import codec
 from evorl.spec.embodiment import PIPERX
 from evorl.spec.errors import DeviceError, LinkError
@@ -22,6 +22,7 @@ from evorl.spec.lifetime import RIG_STOP_SIGNALS, claim_real_time
 
 REAL_TIME_PRIORITY = 13  # above every node, so that a spinning driver cannot starve it
 POLL_S = 0.005
+HOLD_SENDS = 8  # nothing acknowledges a hold, and one that lacks its last frame leaves the arm limp
 HEARTBEAT_S = 0.02
 START_PATIENCE_S = 30.0
 LINGER_S = 2.0  # how long it waits, with the driver gone, for an arm that has gone silent
@@ -38,6 +39,7 @@ class Guardian:
         self._heard_s = dict.fromkeys(_POSE, -inf)
         self._watched_s = self._commanded_s = -inf
         self._is_adrift = False  # the arm has no position target that we know of
+        self._holds: list[list[Frame]] = []  # still to be sent
 
     @property
     def heard_s(self) -> float:
@@ -46,17 +48,19 @@ class Guardian:
     @property
     def is_needed(self) -> bool:
         """Until the arm has been seen holding by itself for a while."""
-        return self._is_adrift or self.heard_s - self._commanded_s <= self._timeout_s
+        is_recent = self.heard_s - self._commanded_s <= self._timeout_s
+        return self._is_adrift or is_recent or bool(self._holds)
 
     def watch(self, now_s: float) -> None:
         # After a freeze of our own, the frames are old, and newer commands may have been dropped.
         are_recent = now_s - self._watched_s <= self._timeout_s
         self._watched_s = now_s
         if not are_recent:
-            self._commanded_s = now_s
+            self._commanded_s, self._holds = now_s, []
         for can_id, data in self._link.receive():
             if can_id not in _POSE:
                 self._commanded_s, self._is_adrift = now_s, can_id != _LAST_TARGET
+                self._holds = []
             elif are_recent:
                 self._frames[can_id], self._heard_s[can_id] = data, now_s
                 if can_id == codec.STATUS and data[0] == codec.CONTROL_CAN:
@@ -64,8 +68,10 @@ class Guardian:
         # Timed by the feedback, so that the pose to hold is always a fresh one.
         if self._is_adrift and self.heard_s - self._commanded_s >= self._timeout_s:
             here_deg = codec.within_limits(codec.joint_angles_deg(self._frames), PIPERX)
-            self._link.send(codec.hold_frames(here_deg))
+            self._holds = [codec.hold_frames(here_deg)] * HOLD_SENDS
             self._commanded_s, self._is_adrift = now_s, False
+        if self._holds:
+            self._link.send(self._holds.pop())
 
     def close(self) -> None:
         self._link.close()

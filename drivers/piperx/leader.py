@@ -72,9 +72,10 @@ class PiperXLeader(PiperX):
         try:
             self._guard.check()
         except DeviceError:
-            if position is not None and self.is_in_torque_mode:
+            # In any mode, since an earlier hold may have lost the frame that gives its target.
+            if position is not None and self.is_powered:
                 with suppress(DeviceError):
-                    self.move(position)
+                    self.move(position if self._target is None else self._target)
             raise
         fitting_profile(self.firmware, self.commissioning)
         return position

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from itertools import count
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
@@ -15,6 +17,7 @@ from evorl.drivers.piperx import codec
 from evorl.sim.robots import new_world
 from evorl.sim.wiring import CanPort
 from evorl.spec.control import Mode
+from evorl.spec.errors import DeviceError
 from tests.drivers.arms import LEADER, Watch
 from tests.rigs import sim_rig
 
@@ -147,3 +150,29 @@ def test_after_a_short_freeze_the_leader_floats_again_and_the_take_goes_on(stati
     assert not rig.leader.is_free
     assert {(tick.mode, tick.fault) for tick in rig.run(0.2)} == {(Mode.HUMAN, "")}
     assert rig.leader.is_free
+
+
+@pytest.mark.parametrize("lost", [2, 3, 6])
+def test_a_hold_with_one_of_its_frames_lost_still_holds(station, lost):
+    rig = station("piperx").drive().take_over()
+    rig.leader.body.guide(None)
+    start, frames = rig.leader.body.position, count()
+    receive = rig.leader.receive
+    rig.leader.receive = lambda *frame: next(frames) != lost and receive(*frame)
+    for _ in range(120):
+        rig.wiring.advance(0.005)
+    assert not rig.leader.is_free
+    assert np.abs(rig.leader.body.position - start)[:6].max() < 1
+
+
+def test_a_driver_with_no_guardian_yet_catches_an_arm_left_without_a_setpoint(station):
+    rig = station("piperx").drive().take_over()
+    rig.leader.body.guide(None)
+    start, driver = rig.leader.body.position, rig.drivers[LEADER]
+    rig.wiring._guardians.clear()
+    driver._guard.check = Mock(side_effect=DeviceError("its guardian process is starting"))
+    driver._link.send([codec.mode(codec.MOVE_JOINT)])
+    for _ in range(60):
+        with pytest.raises(DeviceError, match="starting"):
+            driver.read(rig.wiring.advance(0.005))
+    assert np.abs(rig.leader.body.position - start)[:6].max() < 1
