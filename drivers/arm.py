@@ -1,4 +1,4 @@
-"""What every arm driver offers, and the two small things that all of them need."""
+"""What every arm driver offers, and the few things that all of them need."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from evorl.spec.errors import DeviceError
 from evorl.spec.rig import Control
 
 RANGE_MARGIN = 10  # units past a limit that still make a believable reading
+SPEED_HEADROOM = 1.5  # an arm's own limit over the rig's, to catch up after a late tick
 GRIP_DEADBAND = 1
 STALL_TRAVEL_DEG = 2.0
 

@@ -1,13 +1,13 @@
 """The one owner of motion. With no I/O and no clock, its inputs replay to the same commands."""
 
-from math import isfinite, nan
+from math import nan
 
 import numpy as np
 
 from evorl.robot_runtime.episode_flow import EpisodeFlow
 from evorl.robot_runtime.monitor import RECORDER, Monitor, Problems
 from evorl.robot_runtime.motion import Motion
-from evorl.robot_runtime.scheduler import ChunkScheduler
+from evorl.robot_runtime.scheduler import ChunkScheduler, flaw_in
 from evorl.robot_runtime.shadow import Shadow
 from evorl.robot_runtime.takeover import TakeoverSwitch
 from evorl.spec.arrays import Vector
@@ -89,7 +89,6 @@ class Arbiter:
         return ""
 
     def step(self, inputs: Inputs) -> tuple[Tick, ChunkRequest | None]:
-        stalled_s = (inputs.now_ns - self._now_ns) / NS_PER_S
         self._index, self._now_ns = self._index + 1, inputs.now_ns
         may_toggle = not self.refusal(Event.TAKEOVER)
         by_pedal = self._switch.read_pedals(inputs.pedal, may_toggle=may_toggle)
@@ -100,7 +99,7 @@ class Arbiter:
         if self._switch.loses_console(inputs.console, inputs.now_ns):
             self._paused, self._notice = True, CONSOLE_GONE
         self._paused |= self._homing and any(reading.pressed for reading in inputs.console)
-        self._watch_rig(stalled_s)
+        self._watch_rig()
         self._watch_policy(inputs)
         self._change_mode()
         return self._drive(inputs)
@@ -193,7 +192,7 @@ class Arbiter:
         is_in_hand = self._mode is Mode.HUMAN or self._switch.is_held
         self._paused |= not (is_in_hand or self._rig.embodiment.leader_floats)
 
-    def _watch_rig(self, stalled_s: float) -> None:
+    def _watch_rig(self) -> None:
         """Latch the faults that pause the rig. Those that spoil the data also end the take."""
         problems, flow = self._problems, self._flow
         if flow.out_of_time:
@@ -201,12 +200,7 @@ class Arbiter:
             self._end_take(Outcome.TIMEOUT)
         if self._paused and not flow.recording:
             return
-        stalled = stalled_s > self._control.arm_timeout_s and self._index > 0
-        fatal = (
-            (f"the arbiter stalled for {stalled_s:.2f} s" if stalled else "")
-            or problems.arms
-            or (problems.recording if flow.recording else "")
-        )
+        fatal = problems.stall or problems.arms or (problems.recording if flow.recording else "")
         if fatal:
             self._end_take(Outcome.ABORTED, reason=fatal)
             self._paused, self._fault = True, fatal
@@ -219,15 +213,9 @@ class Arbiter:
         """Take in the policy's chunks, and latch the faults that stop it."""
         if not (self._has_policy and self._flow.recording) or self._paused or self._fault:
             return
-        for chunk in inputs.chunks:
-            if not self._scheduler.expects(chunk):
-                continue
-            if not chunk.actions or any(len(a) != self._joint_count for a in chunk.actions):
-                self._fault = "the policy sent a chunk of the wrong shape"
-            elif not all(isfinite(value) for action in chunk.actions for value in action):
-                self._fault = "the policy sent an action that is not a number"
-            elif self._flow.checkpoint not in (None, chunk.checkpoint):
-                self._fault = "the policy's checkpoint changed in mid-episode"
+        for chunk in filter(self._scheduler.expects, inputs.chunks):
+            if flaw := flaw_in(chunk, self._joint_count, self._flow.checkpoint):
+                self._fault = flaw
             else:
                 self._flow.checkpoint = chunk.checkpoint
                 self._scheduler.splice(chunk)

@@ -38,6 +38,10 @@ MODES = {
 RESET = "Reset the scene: teleoperation is live and nothing is recorded. Press Enter to start."
 
 
+def advice(tick: Tick) -> str:
+    return RESET if tick.mode is Mode.HUMAN and not tick.take else MODES[tick.mode]
+
+
 def keys_in(typed: bytes) -> list[Event]:
     """Arrow and function keys send letters too (End ends in F), and must not mark an episode."""
     plain = re.sub(rb"\x1b(\[\[.|\[[0-?]*[@-~]|O?.)", b"", typed).lower()
@@ -82,7 +86,6 @@ class Narrator:
         # Devices come up one by one, which is no news unless it takes long.
         if not self._was_ready and tick.stamp_ns - self._first_ns < STARTING_PATIENCE_S * NS_PER_S:
             return []
-        resetting = tick.mode is Mode.HUMAN and not tick.take
         is_news = tick.waiting_for != tick.fault
         now = {
             "take": f"Take {tick.take.number + 1}: recording." if tick.take else "",
@@ -90,7 +93,7 @@ class Narrator:
             "waiting": f"Waiting: {tick.waiting_for}." if tick.waiting_for and is_news else "",
             "notice": tick.notice,
             "marks": stage_in_words(self._task, tick.take) if self._task and tick.take else "",
-            "mode": RESET if resetting else MODES[tick.mode],
+            "mode": advice(tick),
             "ready": "" if tick.waiting_for else "All devices are ready.",
         }
         changed = [line for topic, line in now.items() if line and line != self._said.get(topic)]

@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 
+from evorl.spec.control import Outcome
 from evorl.spec.tick import Ending
 
 
@@ -12,7 +13,11 @@ def say(line: str) -> None:
         os.write(1, f"{line}\n".encode())
 
 
+def verdict(outcome: Outcome | None, is_discarded: bool) -> str:
+    return "discarded" if is_discarded else str(outcome or "unlabelled")
+
+
 def say_saved(ending: Ending) -> None:
-    verdict = "discarded" if ending.discarded else ending.outcome
+    saved_as = verdict(ending.outcome, ending.discarded)
     reason = f" ({ending.reason})" if ending.reason else ""
-    say(f"Take {ending.take + 1} saved: {verdict}{reason}, {ending.frames} frames.")
+    say(f"Take {ending.take + 1} saved: {saved_as}{reason}, {ending.frames} frames.")

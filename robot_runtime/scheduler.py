@@ -2,10 +2,22 @@
 
 from collections import deque
 from dataclasses import dataclass
+from math import isfinite
 
 from evorl.spec.tick import MAX_MOMENTS, Chunk, ChunkRequest, Moment
 
 DELAYS_REMEMBERED = 10
+
+
+def flaw_in(chunk: Chunk, joint_count: int, checkpoint: str | None) -> str:
+    """Why it must not be played in an episode that has had this checkpoint so far, or nothing."""
+    if not chunk.actions or any(len(action) != joint_count for action in chunk.actions):
+        return "the policy sent a chunk of the wrong shape"
+    if not all(isfinite(value) for action in chunk.actions for value in action):
+        return "the policy sent an action that is not a number"
+    if checkpoint not in (None, chunk.checkpoint):
+        return "the policy's checkpoint changed in mid-episode"
+    return ""
 
 
 @dataclass
@@ -42,10 +54,7 @@ class ChunkScheduler:
 
     def expects(self, chunk: Chunk) -> bool:
         pending = self._pending
-        return pending is not None and (chunk.number, chunk.epoch) == (
-            pending.number,
-            pending.epoch,
-        )
+        return bool(pending and (chunk.number, chunk.epoch) == (pending.number, pending.epoch))
 
     def splice(self, chunk: Chunk, skip: int = 0) -> None:
         """Skip as many actions as were really played since the request, or `skip` if more."""

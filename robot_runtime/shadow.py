@@ -1,9 +1,7 @@
 """Asking a policy what it would do while a human drives. Its answers are only ever recorded."""
 
-from math import isfinite
-
 from evorl.robot_runtime.episode_flow import EpisodeFlow
-from evorl.robot_runtime.scheduler import ChunkScheduler
+from evorl.robot_runtime.scheduler import ChunkScheduler, flaw_in
 from evorl.spec.rig import Rig
 from evorl.spec.tick import ChunkRequest, Inputs
 
@@ -23,16 +21,8 @@ class Shadow:
     ) -> tuple[ChunkRequest | None, list[float] | None]:
         """The request to send, and this tick's target. A policy that fails just gives none."""
         scheduler = self._scheduler
-        for chunk in inputs.chunks:
-            is_sound = all(
-                len(action) == self._joint_count and all(map(isfinite, action))
-                for action in chunk.actions
-            )
-            if (
-                scheduler.expects(chunk)
-                and is_sound
-                and flow.checkpoint in (None, chunk.checkpoint)
-            ):
+        for chunk in filter(scheduler.expects, inputs.chunks):
+            if not flaw_in(chunk, self._joint_count, flow.checkpoint):
                 flow.checkpoint = chunk.checkpoint
                 # The human has gone on moving, so the chunk's time has run meanwhile.
                 scheduler.splice(chunk, skip=scheduler.ticks_waited)

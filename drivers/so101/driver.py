@@ -8,7 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from evorl.drivers.arm import Arm, Connection, FoundGrip, GripperError, require_in_range
+from evorl.drivers.arm import (
+    SPEED_HEADROOM,
+    Arm,
+    Connection,
+    FoundGrip,
+    GripperError,
+    require_in_range,
+)
 from evorl.drivers.so101 import bus as registers
 from evorl.drivers.so101.bus import IDS, NAMES, STEPS, NoReplyError, Register, ServoBus
 from evorl.spec.arrays import Mask, Vector
@@ -19,7 +26,6 @@ from evorl.spec.rig import Control
 
 DEG_PER_STEP = 360 / (STEPS - 1)
 REPLY_TIMEOUT_SHARE = 0.1  # of the arm's timeout
-SPEED_HEADROOM = 1.5  # the servos' own cap, over the rig's limit
 STRAIN_LOAD = 700  # a servo goes weak by itself after 2 s above 800
 DOUBTFUL_STEPS = 300  # so long a stride between two readings is believed only when repeated
 NEAR_STEPS = 60

@@ -8,11 +8,12 @@ from typing import Any
 
 from evorl.episodes.dataset import Dataset
 from evorl.robot_runtime.console.remedies import remedy
-from evorl.robot_runtime.monitor import POLICY_CLIENT, RECORDER, camera_node
-from evorl.robot_runtime.narrator import MODES, RESET
+from evorl.robot_runtime.monitor import ABSENT, POLICY_CLIENT, RECORDER, SILENT, camera_node
+from evorl.robot_runtime.narrator import advice
 from evorl.robot_runtime.processes import processes
 from evorl.robot_runtime.run import Run
-from evorl.spec.control import Mode, Outcome
+from evorl.robot_runtime.say import verdict
+from evorl.spec.control import Mode
 from evorl.spec.tick import NS_PER_S, Health, Shot, Tick
 from evorl.spec.trials import attempts_by_stage
 
@@ -34,7 +35,7 @@ class Board:
     def hear(self, tick: Tick) -> None:
         self.tick = tick
         if ending := tick.last_ending:
-            self._verdicts[self.run.take_id(ending.take)] = _verdict(
+            self._verdicts[self.run.take_id(ending.take)] = verdict(
                 ending.outcome, ending.discarded
             )
         if tick.notice:
@@ -88,16 +89,14 @@ class Board:
             "round_trip_ms": None if is_blind else _number(policy.get("round_trip_ms")),
         }
         if not (tick and is_live):
-            advice = (
-                "The arbiter has gone silent. Each arm holds by itself." if tick else "Starting."
-            )
-            return shown | {"control": "unknown", "advice": advice}
-        take, is_resetting = tick.take, tick.mode is Mode.HUMAN and not tick.take
+            silence = "The arbiter has gone silent. Each arm holds by itself."
+            return shown | {"control": "unknown", "advice": silence if tick else "Starting."}
+        take = tick.take
         if take and take.checkpoint and not is_blind:
             shown["checkpoint"] = take.checkpoint
         return shown | {
             "control": "paused" if tick.mode is Mode.PAUSED else tick.source,
-            "advice": RESET if is_resetting else MODES[tick.mode],
+            "advice": advice(tick),
             "fault": tick.fault,
             "remedy": remedy(tick.fault),
             "waiting_for": tick.waiting_for * (tick.waiting_for != tick.fault),
@@ -112,20 +111,11 @@ class Board:
         if node in (blamed, camera_node(blamed)):  # the arbiter is the first to know
             return cause
         if node not in self._reports:
-            return "has not started"
+            return ABSENT
         health, _ = self._reports[node]
-        patience_s = REPORT_PATIENCE_S + self.run.rig.control.policy_timeout_s * (
-            node == POLICY_CLIENT
-        )
-        return (
-            "has gone silent"
-            if now_ns - health.stamp_ns > patience_s * NS_PER_S
-            else health.problem
-        )
-
-
-def _verdict(outcome: Outcome | None, is_discarded: bool) -> str:
-    return "discarded" if is_discarded else str(outcome or "unlabelled")
+        waiting_s = self.run.rig.control.policy_timeout_s if node == POLICY_CLIENT else 0
+        is_silent = now_ns - health.stamp_ns > (REPORT_PATIENCE_S + waiting_s) * NS_PER_S
+        return SILENT if is_silent else health.problem
 
 
 def _todays_verdicts(dataset: Dataset) -> dict[str, str]:
@@ -137,7 +127,7 @@ def _todays_verdicts(dataset: Dataset) -> dict[str, str]:
             or datetime.fromisoformat(card.recorded_at).astimezone().date() != date.today()
         ):
             break
-        verdicts[card.take_id] = _verdict(card.outcome, card.discarded)
+        verdicts[card.take_id] = verdict(card.outcome, card.discarded)
     return verdicts
 
 

@@ -93,9 +93,8 @@ class Console:
                 if await wanted.get() == "images":
                     self._wires.fetch_images()
                     for place, camera in enumerate(board.run.rig.cameras):
-                        if (shot := board.shots.get(camera)) and shot.stamp_ns != sent_ns.get(
-                            camera
-                        ):
+                        shot = board.shots.get(camera)
+                        if shot and shot.stamp_ns != sent_ns.get(camera):
                             sent_ns[camera] = shot.stamp_ns
                             await tab.send_bytes(bytes([place]) + shot.jpeg)
                 now_ns = time.monotonic_ns()

@@ -187,3 +187,18 @@ def test_leaders_align_to_a_follower_that_is_outside_its_range():
     bench = Bench()
     bench.follower[1] = -6
     assert bench.reach("reset").until(lambda tick: tick.mode is Mode.HUMAN)[-1].action[1] == -6
+
+
+@pytest.mark.parametrize("event", [Event.RESUME, Event.START, Event.HOME])
+@pytest.mark.parametrize("frozen", ["arbiter", "terminal"])
+def test_a_key_typed_during_a_freeze_moves_nothing_when_it_arrives(frozen, event):
+    bench = Bench().reach("launched")
+    if frozen == "arbiter":
+        bench.now_ns += 5 * NS_PER_S
+    else:
+        bench.silent.add(frozen)
+        bench.run(150)
+        bench.silent.clear()
+    assert {bench.step(event).mode for _ in range(5)} == {Mode.PAUSED}
+    bench.until(lambda tick: not tick.waiting_for)
+    assert bench.step(event).mode is not Mode.PAUSED
