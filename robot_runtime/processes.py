@@ -1,7 +1,9 @@
 """The processes of a run. `evorl collect` and the launch files both start this list."""
 
 import os
+import signal
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,6 +49,19 @@ def processes(run: Run) -> list[Process]:
         node("console", "console"),
         Process("publisher", publisher, essential=False),
     ]
+
+
+def with_deadline(should_stop: Callable[[], bool]) -> Callable[[], bool]:
+    """SIGALRM ends a process that hangs on its way out, since its parent may be gone."""
+    is_stopping = False
+
+    def check() -> bool:
+        nonlocal is_stopping
+        if not is_stopping and (is_stopping := should_stop()):
+            signal.setitimer(signal.ITIMER_REAL, STOP_GRACE_S)
+        return is_stopping
+
+    return check
 
 
 def environment(run: Run) -> dict[str, str]:

@@ -34,6 +34,7 @@ def main() -> None:
             say(str(error))
             retry_at_s = time.monotonic() + RETRY_S
         time.sleep(POLL_S)
+    os._exit(0)  # nobody is left to kill it, should a library hang on the way out
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ def main() -> None:
     from rclpy.signals import SignalHandlerOptions
 
     from evorl.robot_runtime.nodes.base import RigNode
+    from evorl.robot_runtime.processes import with_deadline
     from evorl.robot_runtime.run import Run
 
     kind, run_file, device = sys.argv[1:4]
@@ -30,7 +31,7 @@ def main() -> None:
     if kind in REAL_TIME_PRIORITY:
         claim_real_time(REAL_TIME_PRIORITY[kind])
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    node = RigNode(run, device, should_stop)
+    node = RigNode(run, device, with_deadline(should_stop))
     gc.freeze()  # a full collection would otherwise walk every imported module in mid-tick
     try:
         module.main(node)

@@ -48,6 +48,7 @@ class PolicyShell:
             self._node.report(problem, self._figures.copy)
 
     def _answer(self, request: ChunkRequest) -> None:
+        self._link.require_connection()  # or the request would wait out its timeout for one
         started_s = time.monotonic()
         self._send_chunk(self._client(request, self._image))
         self._figures |= self._client.figures
