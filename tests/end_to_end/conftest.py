@@ -1,11 +1,11 @@
 import os
-import subprocess
+from contextlib import ExitStack
 
 import pytest
 import rclpy
 from rclpy.signals import SignalHandlerOptions
 
-from tests.end_to_end.live import EVORL, Live
+from tests.end_to_end.live import Live, serving
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -37,15 +37,13 @@ def live(tmp_path):
 
 @pytest.fixture
 def server(shipped):
-    """Starts `evorl serve`, and gives its process and its endpoint."""
-    processes = []
+    """Starts an `evorl serve` that a test may kill or swap. Gives its process and its endpoint."""
+    with ExitStack() as stack:
+        yield lambda *endpoint: stack.enter_context(serving(shipped, *endpoint))
 
-    def start(endpoint="tcp://127.0.0.1:*"):
-        command = [*EVORL, "serve", shipped, "--bind", endpoint]
-        processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
-        return processes[-1], processes[-1].stdout.readline().split()[-1]
 
-    yield start
-    for process in processes:
-        process.kill()
-        process.communicate()
+@pytest.fixture(scope="package")
+def policy(shipped):
+    """The endpoint of a server that tests share, and leave as it is."""
+    with serving(shipped) as (_, endpoint):
+        yield endpoint

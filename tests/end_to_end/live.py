@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import psutil
@@ -40,6 +40,16 @@ def wait_for(condition, what="", meanwhile=lambda: time.sleep(0.05)):
         assert time.monotonic() < deadline_s, f"timed out: {what() if callable(what) else what}"
         meanwhile()
     return result
+
+
+@contextmanager
+def serving(checkpoint, endpoint="tcp://127.0.0.1:*"):
+    command = [*EVORL, "serve", checkpoint, "--bind", endpoint]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process, process.stdout.readline().split()[-1]
+        finally:
+            process.kill()
 
 
 def write_rig(folder, **sections):

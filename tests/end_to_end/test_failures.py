@@ -11,19 +11,17 @@ from evorl.spec.control import ControlSource, Event, Mode
 from tests.end_to_end.live import wait_for
 
 
-@pytest.fixture
-def policy(server):
-    return server()
-
-
-@pytest.fixture
-def run(live, policy):
-    run = live("--policy", policy[1]).watch()
-    run.start_take()
+def in_its_second_take(run):
+    run.watch().start_take()
     run.press(Event.FAILURE)
     run.says("Take 1 saved")
     run.start_take()
     return run
+
+
+@pytest.fixture
+def run(live, policy):
+    return in_its_second_take(live("--policy", policy))
 
 
 def endings(run):
@@ -39,8 +37,9 @@ def assert_left_holding(run):
         assert not [it["free"] for it in run.emulator_log("free") if it["arm"] == arm][-1]
 
 
-def test_the_server(run, policy, server):
-    process, endpoint = policy
+def test_each_process_that_a_run_outlives_and_then_ctrl_z(live, server):
+    process, endpoint = server()
+    run = in_its_second_take(live("--policy", endpoint))
     process.kill()
     assert endpoint in run.until(lambda tick: tick.mode is Mode.STOPPED).fault
     run.says(f"the policy server at {endpoint} has gone")
@@ -50,31 +49,31 @@ def test_the_server(run, policy, server):
     assert run.press(Event.RESUME).success
     run.until(lambda tick: tick.source is ControlSource.POLICY)
     run.press(Event.SUCCESS)
-    run.press(Event.QUIT)
-    assert run.exit_status() == 0
-    assert endings(run) == [("failure", ""), ("success", "")]
 
+    for node, cause in (("recorder", "recorder: "), ("cam_camera_top", "camera_top: no image")):
+        run.start_take()
+        run.member(node).kill()
+        run.says(f"The {node} process was killed by SIGKILL")
+        run.says(f"Fault: {cause}")
+        run.assert_arms_hold()
+        assert run.until(lambda tick: not tick.waiting_for).mode is Mode.PAUSED
+        assert "resume first" in run.press(Event.START).message
+        run.press(Event.RESUME)
 
-@pytest.mark.parametrize(
-    ("node", "cause", "reason"),
-    [
-        ("recorder", "recorder: ", "the recorder stopped"),
-        ("cam_camera_top", "camera_top: no image", "camera_top: no image for 2 s"),
-    ],
-)
-def test_a_node_that_is_started_again(run, node, cause, reason):
-    run.member(node).kill()
-    run.says(f"The {node} process was killed by SIGKILL")
-    run.says(f"Fault: {cause}")
-    run.assert_arms_hold()
-    assert run.until(lambda tick: not tick.waiting_for).mode is Mode.PAUSED
-    assert "resume first" in run.press(Event.START).message
-    run.press(Event.RESUME)
     run.start_take()
     run.press(Event.SUCCESS)
-    run.press(Event.QUIT)
+    run.start_take()
+    run.interrupt(signal.SIGTSTP)
     assert run.exit_status() == 0
-    assert endings(run) == [("failure", ""), ("aborted", reason), ("success", "")]
+    assert endings(run) == [
+        ("failure", ""),
+        ("success", ""),
+        ("aborted", "the recorder stopped"),
+        ("aborted", "camera_top: no image for 2 s"),
+        ("success", ""),
+        ("aborted", "the run was stopped"),
+    ]
+    assert_left_holding(run)
 
 
 def test_the_arbiter_while_a_human_drives(run):
@@ -100,13 +99,12 @@ def test_a_frozen_arbiter_and_then_a_killed_command(run):
     run.press(Event.RESUME)
     run.start_take()
     run.process.kill()
-    wait_for(lambda: not run.members())
+    wait_for(lambda: not run.members(), lambda: [it.cmdline() for it in run.members()])
     assert_left_holding(run)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTSTP], ids=["ctrl-c", "ctrl-z"])
-def test_the_terminals_interrupt_keys(run, number):
-    run.interrupt(number)
+def test_ctrl_c(run):
+    run.interrupt(signal.SIGINT)
     assert run.exit_status() == 0
     assert endings(run) == [("failure", ""), ("aborted", "the run was stopped")]
     assert "2 episodes" in run.output

@@ -50,8 +50,8 @@ def test_keys_drive_a_run_and_a_swap_waits_for_the_next_episode(live, server, sh
     assert termios.tcgetattr(terminal) == settings
 
 
-def test_ros_tools_see_a_run_and_a_neighbour_cannot_move_it(live, server):
-    run = live("--policy", server()[1]).watch()
+def test_ros_tools_see_a_run_and_a_neighbour_cannot_move_it(live, policy):
+    run = live("--policy", policy).watch()
     reporting = set()
     run.node.listen(run.node.topics.diagnostics, lambda report: reporting.add(report.node), 100)
     run.spin_until(lambda: reporting == {it.name for it in processes(run.run)} - {"publisher"})

@@ -1,7 +1,6 @@
 """Unattended runs of the real nodes, checked against the emulator's own log."""
 
 import shutil
-import subprocess
 from contextlib import closing
 
 import mujoco
@@ -15,7 +14,7 @@ from evorl.policy.checkpoint import checkpoint_id
 from evorl.robot_runtime.flight_log import read_flight_log, replay
 from evorl.sim.renderer import Renderer
 from evorl.sim.robots import new_world
-from tests.end_to_end.live import EVORL, Live
+from tests.end_to_end.live import Live, serving
 from tests.rigs import REAL_VIDEOS, TASK
 
 SCRIPTED = ("--operator", "scripted", "--episodes")
@@ -42,16 +41,11 @@ def corrected(shipped, tmp_path_factory):
     weights = load_file(bent / "model.safetensors")
     weights["action_out.bias"][7] += 1
     save_file(weights, bent / "model.safetensors")
-    endpoint = f"ipc://{folder}/policy"
-    with subprocess.Popen(
-        [*EVORL, "serve", bent, "--bind", endpoint], stdout=subprocess.PIPE
-    ) as server:
-        server.stdout.readline()
-        try:
-            with closing(Live(folder, "--policy", endpoint, *SCRIPTED, "3")) as run:
-                assert run.exit_status() == 0, run.output
-        finally:
-            server.terminate()
+    with (
+        serving(bent, f"ipc://{folder}/policy") as (_, endpoint),
+        closing(Live(folder, "--policy", endpoint, *SCRIPTED, "3")) as run,
+    ):
+        assert run.exit_status() == 0, run.output
     return run
 
 
@@ -180,7 +174,7 @@ def test_demonstrations(live):
 
 
 @pytest.mark.skipif(not REAL_VIDEOS.is_dir(), reason="needs the agilex_v21 recording")
-def test_real_frames_at_640_by_480_pass_through_the_whole_chain(live, server):
+def test_real_frames_at_640_by_480_pass_through_the_whole_chain(live, policy):
     names = {
         "camera_top": "high",
         "camera_wrist_left": "left_wrist",
@@ -191,7 +185,7 @@ def test_real_frames_at_640_by_480_pass_through_the_whole_chain(live, server):
         for it, name in names.items()
     }
     cameras = {camera: {"source": "video", "path": path} for camera, path in paths.items()}
-    run = live("--policy", server()[1], *SCRIPTED, "1", cameras=cameras)
+    run = live("--policy", policy, *SCRIPTED, "1", cameras=cameras)
     assert run.exit_status() == 0, run.output
     assert_stock_lerobot_opens(run, 1)
     assert {"policy", "human"} <= set(run.dataset.columns(0)["control_source"])
