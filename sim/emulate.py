@@ -39,7 +39,9 @@ def run_workbench(rig: Rig, folder: Path) -> None:
     """Until Ctrl-C. The end of the input ends only the typing."""
     should_stop = StopFlag()
     _prepare(folder, rig)
-    with closing(Workbench(rig, folder, lambda line: print(line, flush=True))) as bench:
+    world = new_world(rig, 0)
+    world.unbox()
+    with closing(Workbench(world, folder, lambda line: print(line, flush=True))) as bench:
         print(
             f"A new {rig.embodiment.title} rig is plugged in: "
             f"{', '.join([*rig.arm_ports, *rig.cameras])} and three pedals.\n"

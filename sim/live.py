@@ -64,7 +64,12 @@ class LiveRig:
     def set_pedal(self, key_code: int, down: bool) -> None:
         stamp_ns = time.monotonic_ns()
         if self.pedals.set(key_code, down):
-            self._note(stamp_ns, pedal=down)
+            self.note(stamp_ns, pedal=down)
+
+    def note(self, stamp_ns: int, **facts: object) -> None:
+        if self._log:
+            with self._log_lock:
+                self._log.write(json.dumps({"stamp_ns": stamp_ns, **facts}) + "\n")
 
     def close(self) -> None:
         for port in (*self.arms.values(), *self.cameras.values(), self.pedals):
@@ -100,12 +105,7 @@ class LiveRig:
                 port.send(CAPTURE_STAMP.pack(now_ns) + encode_jpeg(image))
         if self._log:
             arms = {name: self.world.arms[name].body.position.tolist() for name in self.arms}
-            self._note(now_ns, qpos=self.world.data.qpos.tolist(), positions=arms)
+            self.note(now_ns, qpos=self.world.data.qpos.tolist(), positions=arms)
 
     def _note_command(self, arm: str, name: str, value: object) -> None:
-        self._note(time.monotonic_ns(), arm=arm, **{name: value})
-
-    def _note(self, stamp_ns: int, **facts: object) -> None:
-        if self._log:
-            with self._log_lock:
-                self._log.write(json.dumps({"stamp_ns": stamp_ns, **facts}) + "\n")
+        self.note(time.monotonic_ns(), arm=arm, **{name: value})

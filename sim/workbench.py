@@ -1,4 +1,4 @@
-"""A new, emulated rig that stays on between commands. Typed lines are the user's hands and feet."""
+"""An emulated rig that stays on between commands. Typed lines are the user's hands and feet."""
 
 import inspect
 from collections import deque
@@ -13,11 +13,10 @@ from evorl.sim.device_tree import DeviceTree
 from evorl.sim.emulator import ArmEmulator
 from evorl.sim.live import FEEDBACK_HZ, LiveRig
 from evorl.sim.piperx.emulator import PiperXEmulator
-from evorl.sim.robots import new_world
 from evorl.sim.so101.emulator import SO101Emulator
 from evorl.sim.wiring import PedalPort, Port, SerialPort
+from evorl.sim.world import World
 from evorl.spec.errors import EvorlError
-from evorl.spec.rig import Rig
 
 KEY_CODES = {"1": 48, "2": 30, "3": 46}
 COVER_S, TAP_S = 1.5, 0.12
@@ -28,10 +27,9 @@ Kind = TypeVar("Kind", bound=ArmEmulator)
 class Workbench:
     """Each `do_` method is a command. Commands run one after another."""
 
-    def __init__(self, rig: Rig, folder: Path, say: Callable[[str], None]) -> None:
-        self._rig, self._say = rig, say
-        self._world = new_world(rig, 0)
-        self._world.unbox()
+    def __init__(self, world: World, folder: Path, say: Callable[[str], None]) -> None:
+        self._world, self._say = world, say
+        self._rig = rig = world.rig
         self.live = LiveRig(self._world, folder)
         self._tree = DeviceTree(folder, rig)
         self._chores = Chores(self._world, 1 / FEEDBACK_HZ)

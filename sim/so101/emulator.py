@@ -110,14 +110,16 @@ class SO101Emulator(ArmEmulator):
         self.decivolts = 120
         self.lock = threading.RLock()
         self._unread = b""
+        self._noted_goals: list[int] = []
         self.power_cycle()
 
     @property
     def target(self) -> Vector:
-        ahead = [it[registers.GOAL] - it[registers.POSITION] for it in self.servos]
-        body, ahead_rad = self.body, np.multiply(ahead, _RAD_PER_STEP)
+        body, position = self.body, self.body.position
+        rows = zip(self.servos, body.qpos_of(position), strict=True)
+        ahead_rad = [(it[registers.GOAL] - it.steps_at(at)) * _RAD_PER_STEP for it, at in rows]
         per_unit = body.qpos_of(np.ones(len(IDS))) - body.qpos_of(np.zeros(len(IDS)))
-        return body.position + ahead_rad / per_unit
+        return position + np.divide(ahead_rad, per_unit)
 
     @property
     def is_free(self) -> bool:
@@ -210,7 +212,9 @@ class SO101Emulator(ArmEmulator):
 
     def _note_commands(self) -> None:
         self._note("free", self.is_free)
-        self._note("goal_steps", [servo[registers.GOAL] for servo in self.servos])
+        if (goals := [servo[registers.GOAL] for servo in self.servos]) != self._noted_goals:
+            self._noted_goals = goals
+            self._note("target", self.target.tolist())
 
     def _listening(self, number: int) -> Servo | None:
         is_there = number in IDS and number - 1 not in self.silent_joints
