@@ -8,6 +8,7 @@ the work that grows with the data, and every command starts with an empty cache.
 """
 
 import argparse
+import os
 import re
 import shlex
 import shutil
@@ -19,6 +20,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from playwright.sync_api import Page
 
@@ -63,18 +65,24 @@ HAS_VIDEOS = "[...document.querySelectorAll('video')].every((it) => it.readyStat
 HAS_VIEWS = "document.querySelector('#cameras > :last-child canvas')?.width == 320"
 
 
+class Figures(NamedTuple):
+    time_s: float
+    cpu_s: float | None = None
+    memory_mb: float | None = None  # at its peak, without its other processes
+
+
 class Stopwatch:
-    """Runs commands in one folder, and keeps each one's seconds and peak megabytes."""
+    """Runs commands in one folder, and keeps each one's figures."""
 
     def __init__(self, folder: Path, only: str = "") -> None:
         self.folder, self._only = folder, only
-        self.figures: dict[str, tuple[float, float | None]] = {}
+        self.figures: dict[str, Figures] = {}
 
     def wants(self, name: str) -> bool:
         return bool(re.search(self._only, name))
 
     def run(self, name: str, words: str) -> None:
-        start_s, memory_mb = time.monotonic(), 0.0
+        start_s, cpu_s, memory_mb = time.monotonic(), children_cpu_s(), 0.0
         with self._started(name, words) as process:
             while process.poll() is None:
                 with suppress(IndexError):  # it has just ended
@@ -82,7 +90,9 @@ class Stopwatch:
                 time.sleep(0.005)
             if process.returncode:
                 sys.exit(f"evorl {words} failed:\n{self._printed(name)}")
-            self.figures[name] = time.monotonic() - start_s, memory_mb
+            self.figures[name] = Figures(
+                time.monotonic() - start_s, children_cpu_s() - cpu_s, memory_mb
+            )
 
     @contextmanager
     def serving(self, name: str, words: str, *awaited: str) -> Iterator[str]:
@@ -93,14 +103,14 @@ class Stopwatch:
                 if process.poll() is not None:
                     sys.exit(f"evorl {words} ended:\n{self._printed(name)}")
                 time.sleep(0.005)
-            self.figures[name] = time.monotonic() - start_s, peak_mb(process.pid)
+            self.figures[name] = Figures(time.monotonic() - start_s, None, peak_mb(process.pid))
             yield found[0][0]
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:
         start_s = time.monotonic()
         yield
-        self.figures[name] = time.monotonic() - start_s, None
+        self.figures[name] = Figures(time.monotonic() - start_s)
 
     @contextmanager
     def _started(self, name: str, words: str) -> Iterator[subprocess.Popen]:
@@ -116,6 +126,10 @@ class Stopwatch:
 
     def _printed(self, name: str) -> str:
         return (self.folder / f"{name}.out").read_text()
+
+
+def children_cpu_s() -> float:
+    return os.times().children_user + os.times().children_system
 
 
 def record(folder: Path, policy: str) -> None:
@@ -196,10 +210,11 @@ def main() -> None:
             time_all(watch, episodes, policy, browser.new_page(viewport=LAPTOP, bypass_csp=True))
             for name, figures in watch.figures.items():
                 rows[name].append(figures)
-    print(f"| | {sizes[0]:,} episodes | {sizes[1]:,} episodes | Memory |\n|---|---|---|---|")
-    for name, ((small_s, _), (large_s, memory_mb)) in rows.items():
+    print(f"| | {sizes[0]:,} episodes | {sizes[1]:,} episodes | CPU | Memory |\n{'|---' * 5}|")
+    for name, (small, (large_s, cpu_s, memory_mb)) in rows.items():
+        cpu = f"{cpu_s:.1f} s" if cpu_s else ""
         memory = f"{memory_mb:,.0f} MB" if memory_mb else ""
-        print(f"| {name} | {small_s:.2f} s | {large_s:.2f} s | {memory} |")
+        print(f"| {name} | {small.time_s:.2f} s | {large_s:.2f} s | {cpu} | {memory} |")
 
 
 if __name__ == "__main__":
