@@ -21,7 +21,7 @@ MAX_SHIFT_SHARE = 0.02
 _FREE_THE_CAMERA = (
     "give it a USB controller of its own, a smaller size, or more light or a fixed `exposure_ms`"
 )
-_FREE_THE_CPU = "rendering needs more of the CPU, or set `fps: 15` in the rig file"
+_FREE_THE_CPU = "close other programs so that it can render, or set `fps: 15` in the rig file"
 _RENEW = "or keep the new view with `evorl calibrate --only views`"
 
 
