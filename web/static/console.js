@@ -89,7 +89,7 @@ function show(given) {
 
 function episodeInWords({ takes_kept: kept }, isRecording) {
   const wanted = setting.takes_wanted, name = setting.trial ? "trial" : "episode";
-  const number = `${name} ${Math.min(kept + 1, wanted ?? Infinity)}${wanted ? ` of ${wanted}` : ""}`;
+  const number = `${name} ${Math.min(kept + 1, wanted ?? Infinity)}${wanted ? ` of ${wanted}` : " of this run"}`;
   return isRecording ? `● Recording ${number} · limit ${clock(setting.limit_s)}` : `Not recording · next is ${number}`;
 }
 
