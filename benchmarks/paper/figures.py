@@ -6,17 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from evorl.episodes.dataset import Dataset
-from evorl.evaluation.metrics import Ratio, ratios, tally
+from evorl.evaluation.metrics import Ratio, counts, ratios, tally
 from evorl.robot_runtime.lockstep import delay_ticks
 from evorl.spec.rig import Rig
 
 
 def outcomes(roots: Sequence[Path]) -> tuple[Ratio, Ratio]:
     """The ASR and the throughput of all their trials together."""
-    datasets = map(Dataset, roots)
-    found = ratios(
-        [tally(card, it.card.interface.fps) for it in datasets for card in it.episodes()]
-    )
+    tallies = [
+        tally(card, dataset.card.interface.fps)
+        for dataset in map(Dataset, roots)
+        for card in filter(counts, dataset.episodes())
+    ]
+    found = ratios(tallies)
     return found["asr"], found["stages_per_hour"]
 
 
@@ -26,8 +28,8 @@ def steps_deg(root: Path, rig: Rig) -> tuple[Ratio, Ratio]:
     In lockstep a chunk comes every `replan_steps`, always after the same delay.
     """
     dataset, period, seams, others = Dataset(root), rig.control.replan_steps, [], []
-    for episode in range(len(dataset)):
-        columns = dataset.columns(episode, ["policy_target", "policy_target_valid"])
+    for card in filter(counts, dataset.episodes()):
+        columns = dataset.columns(card.episode_index, ["policy_target", "policy_target_valid"])
         played = np.flatnonzero(columns["policy_target_valid"])
         played = np.split(played, np.flatnonzero(np.diff(played) > 1) + 1)[0]  # until any pause
         targets = columns["policy_target"][played][:, ~rig.joints.is_gripper]
@@ -40,7 +42,8 @@ def steps_deg(root: Path, rig: Rig) -> tuple[Ratio, Ratio]:
 
 
 def human_share(roots: Sequence[Path]) -> Ratio:
-    pairs = [(it.human_frames, it.frames) for root in roots for it in Dataset(root).episodes()]
+    cards = (card for root in roots for card in filter(counts, Dataset(root).episodes()))
+    pairs = [(card.human_frames, card.frames) for card in cards]
     return Ratio(pairs, max(pairs))
 
 
