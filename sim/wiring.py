@@ -173,6 +173,8 @@ class PedalPort:
         if self._fd is None:
             os.mkfifo(self._path)
             self._fd = os.open(self._path, os.O_RDWR | os.O_NONBLOCK)
+            for key_code in self._down:
+                self._report(key_code)
 
     def unplug(self) -> None:
         if self._fd is not None:
@@ -181,9 +183,13 @@ class PedalPort:
         self._fd = None
 
     def set(self, key_code: int, down: bool) -> bool:
-        """Whether that moved the pedal."""
-        if self._fd is None or down == (key_code in self._down):
+        """Whether that moved the pedal, which a foot can do while it is unplugged."""
+        if down == (key_code in self._down):
             return False
         self._down ^= {key_code}
-        os.write(self._fd, INPUT_EVENT.pack(0, 0, EV_KEY, key_code, down))
+        self._report(key_code)
         return True
+
+    def _report(self, key_code: int) -> None:
+        if self._fd is not None:
+            os.write(self._fd, INPUT_EVENT.pack(0, 0, EV_KEY, key_code, key_code in self._down))

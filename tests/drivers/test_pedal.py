@@ -1,9 +1,11 @@
 import os
 import struct
+from contextlib import closing
 
 import pytest
 
 from evorl.drivers.pedal import Debouncer, FootSwitches
+from evorl.sim.wiring import PedalPort
 from evorl.spec.errors import DeviceError
 
 
@@ -45,3 +47,16 @@ def test_it_reads_its_own_key_through_auto_repeat_until_unplugged(tmp_path):
 def test_a_missing_pedal_is_named(tmp_path):
     with pytest.raises(DeviceError, match="nowhere is not plugged in"):
         FootSwitches([(tmp_path / "nowhere", 48)])
+
+
+def test_an_emulated_pedal_comes_back_as_the_foot_has_left_it(tmp_path):
+    port = PedalPort(tmp_path / "pedal")
+    port.set(48, True)
+    port.unplug()
+    port.set(48, False), port.set(30, True)
+    port.plug()
+    with closing(FootSwitches([(tmp_path / "pedal", 48), (tmp_path / "pedal", 30)])) as pedals:
+        assert pedals.wait(0) == [False, True]
+        port.set(48, True)
+        assert pedals.wait(0) == [True, True]
+    port.unplug()
