@@ -27,7 +27,8 @@ class VideoWriter:
     def __init__(
         self, path: Path, size_px: tuple[int, int], fps: int, options: dict[str, str] = RECORDING
     ) -> None:
-        self._container = av.open(f"file:{path}", "w", format="mp4")
+        self._file = path.open("wb")  # PyAV would leave its own open after a failed write
+        self._container = av.open(self._file, "w", format="mp4")
         self._stream = self._container.add_stream("libx264", rate=fps, options=options)
         self._stream.width, self._stream.height = size_px
         self._stream.pix_fmt = PIXEL_FORMAT
@@ -67,7 +68,7 @@ class VideoWriter:
         self._frames_written += 1
 
     def close(self) -> None:
-        with closing(self._container):
+        with self._file, closing(self._container):
             if self._is_sound:
                 self._mux(None)
 
