@@ -1,9 +1,10 @@
 """One camera's video of one episode: writing it, and reading it by frame number."""
 
+import io
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import av
 import numpy as np
@@ -21,13 +22,23 @@ STEP_AHEAD_FRAMES = 3  # up to this far, decoding on is quicker than seeking
 SAMPLED_FRAMES = 6
 
 
+class _Unbuffered(io.FileIO):
+    """After a failed write, PyAV leaves its own file open, and a buffered one fails twice."""
+
+    def write(self, data: Any) -> int:
+        done = 0
+        while done < len(data):  # a disk that is nearly full takes a part
+            done += super().write(data[done:])
+        return done
+
+
 class VideoWriter:
     """JPEGs go to h264 without leaving YUV."""
 
     def __init__(
         self, path: Path, size_px: tuple[int, int], fps: int, options: dict[str, str] = RECORDING
     ) -> None:
-        self._file = path.open("wb")  # PyAV would leave its own open after a failed write
+        self._file = _Unbuffered(path, "w")
         self._container = av.open(self._file, "w", format="mp4")
         self._stream = self._container.add_stream("libx264", rate=fps, options=options)
         self._stream.width, self._stream.height = size_px

@@ -200,7 +200,7 @@ def test_a_filling_disk_is_announced_and_ends_the_take_while_it_can_still_be_sav
 
 
 @pytest.mark.parametrize("frames", [1, 30])
-def test_a_video_on_a_full_disk_is_an_error_and_no_crash_or_leak(frames):
+def test_a_video_on_a_full_disk_is_an_error_and_no_crash_or_leak(frames, capfd):
     def write():
         with closing(VideoWriter(Path("/dev/full"), (320, 240), 30)) as video:
             for image in np.random.default_rng(0).integers(
@@ -211,3 +211,4 @@ def test_a_video_on_a_full_disk_is_an_error_and_no_crash_or_leak(frames):
     with pytest.raises(OSError, match="No space left"):
         write()
     assert Path("/dev/full") not in [it.resolve() for it in Path("/proc/self/fd").iterdir()]
+    assert "Traceback" not in capfd.readouterr().err
