@@ -68,8 +68,10 @@ def sources(evidence: Evidence) -> Finding:
             free = evidence.free[f"{side}_leader"]
             may_be_human &= free.was(True, at_s, at_s + DELAY_S) | is_upset
             may_be_policy &= ~free.at(at_s) | is_upset
-        action = episode.columns["action"]
-        may_hold = np.append(True, (action[1:] == action[:-1]).all(axis=1))
+        # A held target stands still, or is put back on an arm that something has pushed off it.
+        action, state = episode.columns["action"], episode.columns["observation.state"]
+        is_no_further = np.abs(action - state)[1:] <= np.abs(action[:-1] - state[1:])
+        may_hold = np.append(True, is_no_further.all(axis=1))
         may_hold |= np.roll(source, 3) != "hold"  # a hold begins by backing off
         may_be = {"human": may_be_human, "policy": may_be_policy, "hold": may_hold}
         for name, is_possible in may_be.items():
@@ -81,8 +83,11 @@ def sources(evidence: Evidence) -> Finding:
 def joints(evidence: Evidence) -> Finding:
     """`action` against each follower's targets, and `observation.state` against its poses."""
     breaches, rows, sides = [], 0, evidence.rig.sides
+    ticks = [(it["stamp_s"], "is blocked" in it["fault"]) for it in evidence.diary["tick"]]
+    blocked = Series(*map(np.array, zip(*ticks, strict=True)))  # such an arm backs off by itself
     for episode in _placed(evidence):
-        at_s, is_judged = episode.at_s, ~_is_upset(evidence, episode.at_s)
+        at_s = episode.at_s
+        is_judged = ~(_is_upset(evidence, at_s) | blocked.was(True, at_s, at_s + DELAY_S))
         rows += is_judged.sum()
         for column, truth, (before_s, after_s), limit_deg in (
             ("action", evidence.targets, (0, DELAY_S), TOLD_DEG),
