@@ -29,7 +29,7 @@ class Guide(NamedTuple):
 def overlap_weights(
     chunk_steps: int, delay_steps: int, overlap_steps: int, *, is_linear: bool = False
 ) -> Tensor:
-    """1 for steps that play during inference, fading to 0 where the old chunk runs out."""
+    """1 for steps that play during inference, fading to 0 where the overlap ends."""
     steps, delay_steps = torch.arange(chunk_steps).float(), min(delay_steps, overlap_steps)
     closeness = ((overlap_steps - steps) / (overlap_steps - delay_steps + 1)).clamp(0, 1)
     return closeness if is_linear else closeness * closeness.expm1() / (e - 1)
@@ -52,13 +52,22 @@ class Rtc:
         if name == "lerobot":
             return cls(("identity",), 10, is_linear=True, max_overlap_steps=10, guides_padding=True)
         modes: dict[str, tuple[Mode, ...]] = {
-            "auto": ("trained", "exact") if trained_delay_steps else ("exact",),
+            "auto": ("trained", "identity") if trained_delay_steps else ("identity",),
             "trained": ("trained",),
             "exact": ("exact",),
             "identity": ("identity",),
             "none": (),
         }
         return cls(modes[name], trained_delay_steps=trained_delay_steps)
+
+    def overlap_steps(self, chunk_steps: int, unplayed_steps: int, delay_steps: int) -> int:
+        """The old chunk's pull ends where the next one will take over, if the pace holds.
+
+        Any longer, and a plan that is replaced often would be handed on from chunk to chunk,
+        whatever the cameras show.
+        """
+        played_steps = chunk_steps - unplayed_steps
+        return min(unplayed_steps, self.max_overlap_steps or delay_steps + played_steps)
 
     def guide(self, actions: Tensor, steps: int, joints: int, delay_steps: int) -> Guide | None:
         """`actions` is a padded chunk, in which this many steps and joints are real."""
@@ -67,7 +76,7 @@ class Rtc:
         delay_steps, weights = min(delay_steps, steps), torch.zeros_like(actions)
         mode = self.modes[0 if delay_steps <= self.trained_delay_steps else -1]
         if mode != "trained":
-            overlap = min(steps, self.max_overlap_steps or steps)
+            overlap = self.overlap_steps(actions.shape[1], steps, delay_steps)
             fade = overlap_weights(actions.shape[1], delay_steps, overlap, is_linear=self.is_linear)
             weights[..., : None if self.guides_padding else joints] = fade[:, None]
         elif delay_steps <= self.trained_delay_steps:

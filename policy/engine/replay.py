@@ -107,7 +107,7 @@ class Engine:
             rtc = replace(self._rtc, modes=(mode,))
             delay_steps = rtc.trained_delay_steps if mode == "trained" else config.chunk_steps // 10
             guide = rtc.guide(
-                plain + nudge / 2, config.chunk_steps, config.action_width, delay_steps
+                plain + nudge / 2, config.chunk_steps // 2, config.action_width, delay_steps
             )
             guided, expected = both(guide)
             require(f"{mode} RTC", guided - tuned, expected - plain, MAX_GUIDANCE_ERROR)

@@ -51,7 +51,8 @@ class LeRobotPolicy(Policy):
             actions = self._after(self._policy.predict_action_chunk(batch, **options))[0].float()
         is_faded = bool(len(prefix) and self._rtc.modes and not is_guided)
         if is_faded:
-            weights = overlap_weights(len(prefix), query.delay_steps, len(prefix), is_linear=True)
+            overlap = self._overlap_steps(query)
+            weights = overlap_weights(len(prefix), query.delay_steps, overlap, is_linear=True)
             actions[: len(prefix)] = torch.lerp(actions[: len(prefix)], prefix, weights[:, None])
         joining = "identity" if is_guided else "fade" if is_faded else "none"
         return Answer(actions.double().numpy(), joining)
@@ -95,5 +96,8 @@ class LeRobotPolicy(Policy):
         return {
             "prev_chunk_left_over": chunk,
             "inference_delay": query.delay_steps,
-            "execution_horizon": self._rtc.max_overlap_steps or len(prefix),
+            "execution_horizon": self._overlap_steps(query),
         }
+
+    def _overlap_steps(self, query: Query) -> int:
+        return self._rtc.overlap_steps(self.chunk_steps, len(query.prefix), query.delay_steps)

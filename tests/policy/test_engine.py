@@ -169,7 +169,7 @@ def test_nothing_in_a_graph_reads_a_value_or_comes_from_the_host(model, monkeypa
     monkeypatch.setattr("triton.runtime.KernelInterface.__getitem__", lambda *_: lambda *_, **__: 0)
     with torch.device("meta"):
         empty = Pi05(CONFIG).requires_grad_(False)
-    graphs = Engine(empty, 2, Rtc.named("auto", 3))._graphs
+    graphs = Engine(empty, 2, Rtc(("trained", "exact"), trained_delay_steps=3))._graphs
     with Watch():
         graphs["trained", 32](), graphs["exact", 32]()
     assert {"mm", "where"} <= called

@@ -74,13 +74,19 @@ def test_steps_and_joints_beyond_the_prefix_do_not_guide():
     assert guide.weights.count_nonzero() == 7 * 14
 
 
-def test_the_default_is_trained_where_the_checkpoint_takes_the_delay_and_else_exact():
+@pytest.mark.parametrize(("played_steps", "guided_steps"), [(10, 13), (25, 25), (45, 5)])
+def test_the_old_chunk_pulls_only_until_the_next_will_take_over(played_steps, guided_steps):
+    guide = Rtc.named("identity", 0).guide(torch.zeros(1, 50, 16), 50 - played_steps, 14, 3)
+    assert guide.weights[0, :, 0].nonzero().flatten().tolist() == list(range(guided_steps))
+
+
+def test_the_default_is_trained_where_the_checkpoint_takes_the_delay_and_else_identity():
     def mode(name, trained_delay_steps, delay_steps):
         rtc = Rtc.named(name, trained_delay_steps)
         return rtc.guide(torch.zeros(1, 50, 16), 40, 14, delay_steps).mode
 
-    assert [mode("auto", 5, delay) for delay in (1, 5, 6)] == ["trained", "trained", "exact"]
-    assert mode("auto", 0, 0) == "exact"
+    assert [mode("auto", 5, delay) for delay in (1, 5, 6)] == ["trained", "trained", "identity"]
+    assert mode("auto", 0, 0) == "identity"
     with pytest.raises(PolicyError, match=r"delay is 6 steps.*at most 5"):
         mode("trained", 5, 6)
     with pytest.raises(PolicyError, match="not trained with RTC"):
@@ -95,7 +101,7 @@ def test_exact_guidance_through_the_model_equals_finite_differences(shipped):
     model.config = replace(model.config, flow_steps=1)
     observation = checkpoint.transforms.observation(images, [TASK], np.full((1, 14), 20.0))
     noise, wanted, *directions = torch.randn(6, 1, 50, 16)
-    guide = Rtc.named("exact", 0).guide(wanted, 30, 14, 4)
+    guide = Rtc(("exact",), max_overlap_steps=30).guide(wanted, 30, 14, 4)
     denoised = sample(model, observation, noise)
     error = guide.weights * (wanted - denoised)
     pull = (sample(model, observation, noise, guide) - denoised) / 5

@@ -68,7 +68,7 @@ def test_flow_policies_give_lerobots_actions_with_and_without_its_rtc(
     config = make(theirs.save_tokenizer(tmp_path / "words"), monkeypatch)
     folder = theirs.save(tmp_path / "it", config)
     policy, reference = load_policy(source(folder)), Reference(folder)
-    rtc = RTCConfig(True, "guided", RTCAttentionSchedule.EXP, 5.0, execution_horizon=30)
+    rtc = RTCConfig(True, "guided", RTCAttentionSchedule.EXP, 5.0, execution_horizon=24)
     for asked, joining in ((ask(), "none"), (ask(30, 4), "identity")):
         # A plain picture shows where the padding goes, and rounds to itself when it is scaled.
         asked = asked._replace(images=[[np.full((48, 64, 3), 90 * i, np.uint8) for i in range(3)]])

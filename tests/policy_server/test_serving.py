@@ -207,7 +207,7 @@ def test_replies_say_where_the_time_went(link):
     client(request(), jpeg_at)
     times_ms = [client.figures[f"{it}_ms"] for it in ("waiting", "unpacking", "inference")]
     assert 0 < min(times_ms) < sum(times_ms) < (time.monotonic() - started_s) * 1000
-    assert client.figures["joining"] == "exact"
+    assert client.figures["joining"] == "identity"
 
 
 def test_with_keys_only_the_robots_own_key_gets_an_answer(serve, shipped, tmp_path):
