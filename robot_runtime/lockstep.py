@@ -21,7 +21,7 @@ from evorl.sim.renderer import Renderer
 from evorl.sim.robots import new_world
 from evorl.spec.calibration import Calibration
 from evorl.spec.control import Event
-from evorl.spec.errors import LinkError
+from evorl.spec.errors import LinkError, PolicyError
 from evorl.spec.images import encode_jpeg
 from evorl.spec.lifetime import StopFlag
 from evorl.spec.rig import Rig
@@ -115,9 +115,11 @@ def run_lockstep(
         event: Event | None = None
         replies: dict[int, list[Chunk]] = {}
         jpegs: dict[tuple[str, int], bytes] = {}
-        index = 0
+        index, is_sparse = 0, run.evaluation and rig.sim.sparse_trials
 
         def jpeg_at(camera: str, stamp_ns: int) -> bytes:
+            if (camera, stamp_ns) not in jpegs:
+                raise PolicyError("This policy looks at earlier frames. Remove sim.sparse_trials.")
             return jpegs[camera, stamp_ns]
 
         while not arbiter.finished:
@@ -136,7 +138,8 @@ def run_lockstep(
                     chunks=replies.pop(index, []),
                 )
             )
-            if tick.take or index == 0:  # nobody looks at the images of a reset
+            # Nobody looks at the images of a reset.
+            if index == 0 or (tick.take and (request or not (is_sparse and tick.take.frame))):
                 for camera in rig.cameras:
                     jpegs[camera, now_ns] = encode_jpeg(renderer.render(camera))
                     recorder.add_image(camera, now_ns, jpegs[camera, now_ns])

@@ -9,7 +9,7 @@ from evorl.spec.arrays import Vector
 REACTION_S, SLOWEST_REACTION_S = 0.2, 0.4
 PACES = (0.7, 1.3)
 HESITATIONS_PER_S, HESITATION_S = 0.3, (0.3, 1.0)
-MISJUDGED_SHARE, MISJUDGED_BY_M = 0.3, (0.004, 0.008)
+MISJUDGED_SHARE, MISJUDGED_BY_TOLERANCES = 0.3, (1.3, 2.7)
 
 
 class Habits:
@@ -26,10 +26,10 @@ class Habits:
             return self._random.uniform(*HESITATION_S)
         return 0.0
 
-    def misjudgement_m(self) -> Vector:
-        """How far from the truth it takes a target to be, in the two directions across it."""
+    def misjudgement(self) -> Vector:
+        """By how many tolerances it is wrong about a target, in the two directions across it."""
         if self._random and self._random.random() < MISJUDGED_SHARE:
             angle_rad = self._random.uniform(0, tau)
-            size_m = self._random.uniform(*MISJUDGED_BY_M)
-            return np.array([size_m * cos(angle_rad), size_m * sin(angle_rad)])
+            size = self._random.uniform(*MISJUDGED_BY_TOLERANCES)
+            return np.array([size * cos(angle_rad), size * sin(angle_rad)])
         return np.zeros(2)

@@ -181,4 +181,5 @@ class ScriptedOperator(Helper):
         if progress.score_m > self._best_progress_m + PROGRESS_M:
             self._best_progress_m, self._stalled_ticks = progress.score_m, 0
         self._stalled_ticks += 1
-        return progress.has_missed or self._stalled_ticks > STALL_S * self._fps
+        has_stalled = self._stalled_ticks > STALL_S * self._fps
+        return progress.is_about_to_miss or progress.has_missed or has_stalled

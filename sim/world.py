@@ -33,6 +33,7 @@ class Progress(NamedTuple):
     has_missed: bool
     is_in_hard_part: bool  # or past it
     is_past_hard_part: bool
+    is_about_to_miss: bool = False
 
 
 class World(ABC):

@@ -168,6 +168,7 @@ class Scene(Section):
     parts_start: Annotated[Literal["grippers", "table"], AnyCase] = "grippers"
     fallible_operator: bool = False
     lockstep_delay_s: float = Field(default=0.1, ge=0, le=10)
+    sparse_trials: bool = False
     log: Path | None = None
 
 

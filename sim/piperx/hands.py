@@ -66,12 +66,12 @@ class InsertionHands(Hands[Insertion]):
     def _insert(self, pair: int) -> Skill:
         """Line the screw up in front of the mouth, and push only while it looks lined up.
 
-        A miss shows where the mouth really is, so the try after one is never misjudged.
+        A miss shows where the mouth really is, so a try from close by is never misjudged.
         """
         world = self._world
-        lined_up_m = 0.5 * world.scene.clearance_mm / 1000
-        is_at_mouth = world.fit(pair).depth_m > -STANDOFF_M / 2
-        error_m, blocked_s = self._habits.misjudgement_m() * (not is_at_mouth), 0.0
+        clearance_m = world.scene.clearance_mm / 1000
+        is_at_mouth = world.fit(pair).depth_m > -2 * STANDOFF_M
+        error_m, blocked_s = self._habits.misjudgement() * clearance_m * (not is_at_mouth), 0.0
         yield
         while all(world.holds(side, pair) for side in SIDES):
             (depth_m, across_m), entered = world.fit(pair), world.is_entered(pair)
@@ -84,7 +84,7 @@ class InsertionHands(Hands[Insertion]):
             sleeve = MEETING @ pose(*self._in_hand("left", pair)[:3, 3])
             left = self._grip_for("left", pair, sleeve)
             settled = np.linalg.norm(difference(world.grip_pose("left"), left)[:3]) < 0.004
-            pushing = entered or (miss_m < lined_up_m and settled)
+            pushing = entered or (miss_m < clearance_m / 2 and settled)
             aim_m = FULL_DEPTH_M if pushing else -STANDOFF_M
             out_m, (sideways_m, up_m) = SLEEVE_MOUTH_M + SCREW_TIP_M - aim_m, error_m
             screw = sleeve @ pose(out_m, sideways_m, up_m, yaw_rad=np.pi)

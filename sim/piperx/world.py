@@ -24,6 +24,8 @@ from evorl.spec.rig import SIDES, Rig
 
 INSERTED_DEPTH_M = 0.02
 SAFELY_IN_M = 0.006
+# On its last stretch a screw that is well led drifts towards the bore's axis, at this slant.
+WATCHED_M, LAST_CHANCE_M, USUAL_SLANT = 0.016, 0.006, 0.25
 CLOSED_MM = 15.0
 HOLDING_MM = 2000 * PART_HALF_M
 # So that commissioning a new arm has something to find.
@@ -87,10 +89,13 @@ class Insertion(World):
         if (pair := self.next_pair()) is None:
             return None
         fit, is_entered = self.fit(pair), self.is_entered(pair)
-        is_at_rim = fit.depth_m > -0.001 and fit.miss_m > (self.scene.clearance_mm + 0.5) / 1000
+        is_coming = not is_entered and all(self.holds(it, pair) for it in SIDES)
+        excess_m = fit.miss_m - (self.scene.clearance_mm + 0.5) / 1000
+        mendable_m = USUAL_SLANT * max(0, -fit.depth_m - LAST_CHANCE_M)
         return Progress(
             score_m=pair + fit.depth_m - fit.miss_m,
-            has_missed=is_at_rim and not is_entered and all(self.holds(it, pair) for it in SIDES),
+            has_missed=is_coming and fit.depth_m > -0.001 and excess_m > 0,
+            is_about_to_miss=is_coming and fit.depth_m > -WATCHED_M and excess_m > mendable_m,
             is_in_hard_part=is_entered,
             is_past_hard_part=is_entered and fit.depth_m > SAFELY_IN_M,
         )

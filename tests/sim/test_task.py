@@ -10,17 +10,19 @@ from evorl.robot_runtime.lockstep import run_lockstep
 from evorl.robot_runtime.recorder import Recorder
 from evorl.sim.piperx.layout import draw_layout
 from evorl.sim.piperx.scene import SCREW_TIP_M, SLEEVE_MOUTH_M
-from evorl.sim.piperx.world import Insertion
+from evorl.sim.piperx.world import Fit, Insertion
 from evorl.sim.poses import Reach, difference, pose
 from evorl.sim.robots import new_world
+from evorl.spec.errors import PolicyError
 from evorl.spec.rig import Scene
 from evorl.spec.tick import Chunk
 from tests.rigs import TASK, sim_rig
 
 
 def collect(root, episodes, policy=None, corrects=True, seed=0, robot="piperx", arms=None, **scene):
+    how = {"seed": seed, "evaluation": scene.pop("evaluation", False)}
     rig = sim_rig(size_px=(64, 48), robot=robot, arms=arms or {}, sim=scene)
-    collection = Collection(rig, root, TASK, episodes=episodes, seed=seed, lockstep=True)
+    collection = Collection(rig, root, TASK, episodes=episodes, lockstep=True, **how)
     run = collection.run.model_copy(update={"policy": policy and "in this process"})
     run_lockstep(run, Recorder(run), policy, corrects=corrects)
     collection.finish()
@@ -126,6 +128,30 @@ def test_chunks_come_after_the_rigs_delay_and_the_benchmark_finds_their_seams(
     assert (seams.value, others.value) == pytest.approx((1, 0), abs=1e-4)
 
 
+def test_sparse_trials_show_the_policy_the_same_and_spare_a_collection(tmp_path, monkeypatch):
+    def trial(name, looks_back=False, **settings):
+        seen, rendered = [], []
+        monkeypatch.setattr(Recorder, "add_image", lambda *it: rendered.append(add_image(*it)))
+
+        def looking(request, jpeg_at):
+            for moment in [*request.earlier * looks_back, request]:
+                seen.extend(jpeg_at(*it) for it in moment.image_stamps_ns.items())
+            chunk = standing_still(request, jpeg_at)
+            return chunk.model_copy(update={"actions": (chunk.actions + np.eye(14)[0]).tolist()})
+
+        collect(tmp_path / name, 1, looking, False, **settings)
+        return seen, len(rendered)
+
+    add_image = Recorder.add_image
+    monkeypatch.setattr("evorl.sim.operator.UNAIDED_SECONDS_PER_REPEAT", 2)
+    whole, images = trial("collected", sparse_trials=True)
+    sparse, few_images = trial("tried", sparse_trials=True, evaluation=True)
+    assert sparse == whole
+    assert few_images < images / 5
+    with pytest.raises(PolicyError, match="earlier frames"):
+        trial("refused", looks_back=True, sparse_trials=True, evaluation=True)
+
+
 def test_a_seed_repeats_and_a_resumed_dataset_goes_on_to_the_next(tmp_path):
     once = collect(tmp_path / "once", 1, seed=7).columns(0)["action"]
     collect(tmp_path / "twice", 1, seed=7)
@@ -145,6 +171,16 @@ def test_the_clearance_is_what_the_contacts_allow(miss_mm, fits):
     world.pin_parts(layout)
     world.advance(0.003)
     assert (world.data.ncon == 0 and world.next_pair() is None) == fits
+
+
+@pytest.mark.parametrize(
+    ("gap_mm", "miss_mm", "is_alarming"),
+    [(30, 20, False), (14, 5, False), (14, 6, True), (3, 3, False), (3, 4, True)],
+)
+def test_the_operator_sees_a_miss_coming(monkeypatch, gap_mm, miss_mm, is_alarming):
+    world = new_world(sim_rig(), seed=0)
+    monkeypatch.setattr(world, "fit", lambda _: Fit(-gap_mm / 1000, (0, miss_mm / 1000)))
+    assert (world.progress().is_about_to_miss, world.progress().has_missed) == (is_alarming, False)
 
 
 @pytest.mark.parametrize("robot", ["piperx", "so101"])
