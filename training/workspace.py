@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from evorl.episodes.layout import datasets_in
 from evorl.episodes.scores import Scores
@@ -14,7 +14,7 @@ from evorl.spec.files import writing
 from evorl.spec.record import read_record, write_record
 from evorl.spec.source import CheckpointSource
 from evorl.training.job import Job, Plan, alone_in, open_datasets
-from evorl.training.settings import TINY, SelectSettings, TrainSettings, ValueSettings
+from evorl.training.settings import TINY, SelectSettings, Settings, TrainSettings, ValueSettings
 from evorl.training.team import Team
 from evorl.training.tuning.mixture import needs_scores, require_recorded_sources
 from evorl.training.tuning.run import fine_tune, new_learner, open_start
@@ -22,6 +22,10 @@ from evorl.training.value.learning import learn_values
 from evorl.training.value.scoring import select
 
 RECORD = "round.json"
+SMALL_TOP, SMALL_KEEP_FRAMES = 0.5, 5
+SMALL_SHARES = {"rl": {"selected": 1.0}, "evorl": {"corrections": 0.5, "selected": 0.5}}
+
+Chosen = TypeVar("Chosen", bound=Settings)
 
 
 class Round(Plan):
@@ -189,7 +193,19 @@ class Workspace:
 
 
 def _for_a_small_policy(stages: Stages) -> Stages:
-    """It is for a machine with no GPU, where SigLIP would take hours."""
-    if stages.value.frozen or "encoder" in stages.value.model_fields_set:
-        return stages
-    return stages._replace(value=stages.value.model_copy(update={"encoder": TINY}))
+    """It is for a machine with no GPU, where SigLIP would take hours, and for minutes of data.
+
+    A tenth of those would cover little of the task, so the better half stands in for the whole.
+    """
+    value, selection, train = stages
+    if not value.frozen:
+        value = _unless_chosen(value, encoder=TINY)
+    if train.method in SMALL_SHARES:
+        selection = _unless_chosen(selection, top=SMALL_TOP, keep=SMALL_KEEP_FRAMES)
+        train = train.model_copy(update={"share": train.share or SMALL_SHARES[train.method]})
+    return Stages(value, selection, train)
+
+
+def _unless_chosen(settings: Chosen, **usual: object) -> Chosen:
+    unset = usual.keys() - settings.model_fields_set
+    return settings.model_copy(update={name: usual[name] for name in unset})

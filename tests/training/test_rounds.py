@@ -61,7 +61,7 @@ def test_collect_round_swap_collect_twice_on_the_simulated_rig(
         evorl(f"{said.split('To try it: evorl ')[1]} --policy {endpoint}")
         card = load_checkpoint(Path(f"checkpoints/round-{number}")).card
         assert (card.parent, record(number)["settings"]["parent"]) == (parent, parent)
-        assert list(sources(number)) == ["corrections", "selected", "demonstrations"]
+        assert list(sources(number)) == ["corrections", "selected"]
         assert len(record(number)["inputs"]) == number + 1
         parent = record(number)["checkpoint"]
     evorl(f"{collect} --dataset datasets/trial --evaluation")
@@ -73,7 +73,7 @@ def test_a_round_goes_on_with_the_inputs_that_it_froze(lab, monkeypatch):
     cut_short(monkeypatch, f"{ROUND} --from first")
     add(lab / "day", "PPPHHHH")
     add(lab / "datasets/later", "PPPHHHH")
-    with pytest.raises(EvorlError, match=r"select\.keep was 20, and is now 9"):
+    with pytest.raises(EvorlError, match=r"select\.keep was 5, and is now 9"):
         evorl(f"{ROUND} --from first --keep 9")
     said = evorl(f"{ROUND} --from first")
     assert (said.count("came later"), "Learning values" in said, "Scored" in said) == (

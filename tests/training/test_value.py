@@ -15,8 +15,11 @@ from transformers import SiglipConfig, SiglipModel
 
 from evorl.episodes import dataset as dataset_module
 from evorl.episodes.dataset import Dataset
+from evorl.episodes.reader import FrameReader
 from evorl.episodes.video import VideoReader
 from evorl.spec.errors import EvorlError
+from evorl.training.settings import ValueSettings
+from evorl.training.value.experience import Experience
 from evorl.training.value.features import Features
 from evorl.training.value.model import Encoder, read_value_card
 from evorl.training.value.pictures import GOLD
@@ -52,15 +55,19 @@ def decoded(monkeypatch):
 def test_it_learns_from_successes_alone(made):
     card = read_value_card(made / "value")
     assert card.training["episodes"] + card.report.episodes == len(SUCCESSES)
-    assert card.costs.model_dump() == {"takeover": 150, "failure": None}
+    assert card.costs.failure is None
 
 
-def test_little_data_is_not_learned_by_heart(here):
-    evorl("value --dataset day --output v --encoder tiny --batch-size 2 --held-out 0")
-    assert (
-        read_value_card(here / "v").training["steps"]
-        == 3 * sum(len(DAY[it][0]) for it in SUCCESSES) // 2
-    )
+@pytest.mark.parametrize(("frames", "cost"), [(80, 10), (1300, 150)])
+def test_a_takeover_costs_five_seconds_or_an_eighth_of_a_short_task(tmp_path, frames, cost):
+    dataset = add(tmp_path, "H" * frames)
+    assert Experience(FrameReader([dataset]), ValueSettings()).costs.takeover == cost
+
+
+def test_little_data_is_not_learned_by_heart(tmp_path):
+    add(tmp_path / "day", "H" * 180)
+    evorl("value --dataset {0}/day --output {0}/v --encoder tiny --batch-size 1", tmp_path)
+    assert read_value_card(tmp_path / "v").training["steps"] == 120
 
 
 def test_values_follow_the_pictures(tmp_path):
@@ -84,7 +91,7 @@ def test_the_table_has_a_row_for_each_frame_of_each_success(made):
     rows = [(it, frame) for it in SUCCESSES for frame in range(len(DAY[it][0]))]
     assert list(zip(table.episode_index, table.frame_index, strict=True)) == rows
     corrected = table[table.episode_index == 5]
-    assert (np.flatnonzero(corrected.reward == -151).tolist(), corrected.selected.any()) == (
+    assert (np.flatnonzero(corrected.reward == -5).tolist(), corrected.selected.any()) == (
         [9, 22],
         False,
     )

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from math import ceil
+from statistics import median
 
 import numpy as np
 
@@ -16,7 +18,9 @@ from evorl.training.settings import ValueSettings
 from evorl.training.value.judging import held_out
 from evorl.training.value.rewards import Costs, returns
 
-TAKEOVER_COST_S = 5
+# In a short task a larger cost would swamp the time, and favour a demonstration that goes astray,
+# since it then looks like a policy that needs help, and gets none.
+TAKEOVER_COST_S, TAKEOVER_SHARE_OF_EPISODE = 5, 0.125
 
 
 class Experience:
@@ -77,9 +81,8 @@ def _seen(card: EpisodeCard) -> list[Span]:
 
 def _costs(settings: ValueSettings, fps: int, cards: Sequence[EpisodeCard]) -> Costs:
     takeover, failure = settings.takeover_cost, settings.failure_cost
-    if settings.method != "recap":
-        return Costs(
-            takeover=TAKEOVER_COST_S * fps if takeover is None else takeover, failure=failure
-        )
-    longest = max((it.kept[1] - it.kept[0] for it in cards if it.may_teach), default=0)
-    return Costs(takeover=takeover or 0, failure=longest if failure is None else failure)
+    lengths = [it.kept[1] - it.kept[0] for it in cards if it.may_teach] or [0]
+    if settings.method == "recap":
+        return Costs(takeover=takeover or 0, failure=max(lengths) if failure is None else failure)
+    usual = min(TAKEOVER_COST_S * fps, ceil(TAKEOVER_SHARE_OF_EPISODE * median(lengths)))
+    return Costs(takeover=usual if takeover is None else takeover, failure=failure)

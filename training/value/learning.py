@@ -28,7 +28,8 @@ FINE_TUNING = Schedule(
 )
 FROM_NOTHING = FINE_TUNING.model_copy(update={"learning_rate": 1e-3})
 # A model that has its episodes by heart gives them advantages that are only noise.
-MAX_PASSES, MIN_STEPS = 3, 100
+# It takes few passes: each episode's frames are much alike.
+MAX_PASSES, MIN_STEPS = 2 / 3, 100
 STANDARDISING_FRAMES = 4096
 MIN_SPREAD = 1e-3
 SIGLIP_BYTES_PER_IMAGE = 200e6
@@ -69,7 +70,7 @@ def learn_values(
         data = Experience(FrameReader(datasets, interface, view=encoder.view), settings)
         is_pretrained = not (settings.frozen or settings.encoder == TINY)
         usual = FINE_TUNING if is_pretrained else FROM_NOTHING
-        enough = MAX_PASSES * len(data.frames) // (settings.batch_size or usual.batch_size)
+        enough = round(MAX_PASSES * len(data.frames) / (settings.batch_size or usual.batch_size))
         steps = min(usual.steps, max(MIN_STEPS, enough))
         schedule = settings.schedule(usual.model_copy(update={"steps": steps}))
         card = ValueCard(
