@@ -12,7 +12,7 @@ from evorl.spec.rig_file import load_rig
 # Each dataset's first scene. Settings were tuned on those from 500,000, which none here meets.
 SHOWN, MORE_SHOWN, CORRECTED, TRIED = 1_000_000, 2_000_000, 3_000_000, 9_000_000
 APART = 100_000
-EPISODES, TRIALS, FEWER_TRIALS, SEEDS = 100, 200, 100, 3
+DEMOS, EPISODES, TRIALS, FEWER_TRIALS, SEEDS = 50, 100, 200, 100, 3
 EXTRA_STEPS = "--steps", 750  # the same for every method, and for the control
 DELAYS_S, LONGEST_DELAY_STEPS = (0.1, 0.3, 0.0), 10
 
@@ -24,8 +24,8 @@ class Start:
 
     def __init__(self, lab: Lab) -> None:
         self.lab = lab
-        self.shown = [lab.collect(f"shown-{it + 1}", EPISODES, SHOWN + it * APART) for it in (0, 1)]
-        self.policy = lab.train("sft", self.shown)
+        self.shown = [lab.collect(f"shown-{it + 1}", DEMOS, SHOWN + it * APART) for it in (0, 1)]
+        self.policy = lab.train("sft", self.shown, "--method", "sft")
 
     @cached_property
     def corrected(self) -> Made:
@@ -36,12 +36,16 @@ class Start:
         return self.round(f"{method}-{seed}", method, datasets, self.policy, seed)
 
     def round(
-        self, name: str, method: str, datasets: Sequence[Made], start: Made, seed: int
+        self,
+        name: str,
+        method: str,
+        datasets: Sequence[Made],
+        start: Made,
+        seed: int,
+        *more: object,
     ) -> Made:
-        is_scored = method not in ("sft", "intervention")
-        scores = self.lab.select(name, method, datasets, seed) if is_scored else None
-        options = "--method", method, "--seed", seed, *EXTRA_STEPS
-        return self.lab.train(name, datasets, *options, start=start, scores=scores)
+        options = "--method", method, "--from", start, "--seed", seed, *EXTRA_STEPS
+        return self.lab.train(name, datasets, *options, *more)
 
 
 def methods(start: Start) -> Table:
@@ -87,7 +91,7 @@ def methods(start: Start) -> Table:
 def budgets(start: Start) -> Table:
     """The paper's Table I. The operator's time is all that is recorded, whoever drives."""
     lab, scenes, arms = start.lab, range(TRIED + APART, TRIED + APART + FEWER_TRIALS), []
-    half = lab.train("sft-half", start.shown[:1])
+    half = lab.train("sft-half", start.shown[:1], "--method", "sft")
     early = lab.collect("corrected-half", EPISODES // 2, CORRECTED - APART, half)
     for at, (policy, shown_first, corrected) in enumerate(
         [(half, start.shown[:1], early), (start.policy, start.shown, start.corrected)]
@@ -111,8 +115,8 @@ def chunking(start: Start) -> Table:
     """`trained` has a checkpoint of its own, from the same start, data, steps and seed."""
     lab, scenes = start.lab, range(TRIED + 2 * APART, TRIED + 2 * APART + FEWER_TRIALS)
     policies = dict.fromkeys(("none", "identity", "exact"), start.tuned("sft", 0))
-    options = "--rtc-delay", LONGEST_DELAY_STEPS, "--seed", 0, *EXTRA_STEPS
-    policies["trained"] = lab.train("sft-rtc", start.shown, *options, start=start.policy)
+    delayed = "--rtc-delay", LONGEST_DELAY_STEPS
+    policies["trained"] = start.round("sft-rtc", "sft", start.shown, start.policy, 0, *delayed)
     trials = {
         (delay_s, mode): lab.evaluate(f"{mode}-{delay_s * 1000:.0f}ms", it, scenes, mode, delay_s)
         for delay_s in DELAYS_S

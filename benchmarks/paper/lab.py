@@ -54,34 +54,20 @@ class Lab:
 
         return self._step(f"datasets/{name}", [as_long_as], work)
 
-    def select(self, name: str, method: str, datasets: Sequence[Made], seed: int) -> Made:
-        def learn(output: Path) -> None:
-            options = "--method", method, "--encoder", "tiny", "--seed", seed
-            self._run(output, "value", *_each(datasets), *options, "--output", output)
+    def train(self, name: str, datasets: Sequence[Made], *options: object) -> Made:
+        """One round, in a workspace of its own. An option may be another step's folder."""
+        workspace = self._root / "workspaces" / name
+        steps = [it for it in options if isinstance(it, Made)]
+        words = [it.path if isinstance(it, Made) else it for it in options]
 
-        value = self._step(f"values/{name}", datasets, _once(learn))
-
-        def score(output: Path) -> None:
-            options = "--value", value.path, "--no-pictures"
-            self._run(output, "select", *_each(datasets), *options, "--output", output)
-
-        return self._step(f"scores/{name}", [value], _once(score))
-
-    def train(
-        self,
-        name: str,
-        datasets: Sequence[Made],
-        *options: object,
-        start: Made | None = None,
-        scores: Made | None = None,
-    ) -> Made:
         def work(output: Path) -> None:
-            parent = ("--from", start.path) if start else ()
-            scored = ("--scores", scores.path) if scores else ()
-            inputs = *_each(datasets), *parent, *scored
-            self._run(output, "train", *inputs, *options, "--output", output)
+            if not output.exists():
+                for dataset in datasets:
+                    _link(workspace / "datasets" / dataset.path.name, dataset.path)
+                self._run(output, "round", workspace, *words, "--no-pictures")
+                _link(output, workspace / "checkpoints" / "round-1")
 
-        return self._step(f"checkpoints/{name}", [*datasets, start, scores], _once(work))
+        return self._step(f"checkpoints/{name}", [*datasets, *steps], work)
 
     def evaluate(
         self,
@@ -132,13 +118,10 @@ class Lab:
         print(f"{time.monotonic() - began_s:5.0f} s  {output}", file=sys.stderr, flush=True)
 
 
-def _once(work: Callable[[Path], None]) -> Callable[[Path], None]:
-    """For the commands whose output appears only when it is whole."""
-    return lambda output: None if output.exists() else work(output)
-
-
-def _each(datasets: Sequence[Made]) -> list[object]:
-    return [word for dataset in datasets for word in ("--dataset", dataset.path)]
+def _link(path: Path, target: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.symlink_to(os.path.relpath(target, path.parent))
 
 
 def _episodes_in(root: Path) -> int:

@@ -18,6 +18,7 @@ pedal:
 
 sim:
   pairs: 1
-  clearance_mm: 3
+  clearance_mm: 5
   parts_start: grippers
   fallible_operator: true
+  sparse_trials: true
