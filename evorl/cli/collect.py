@@ -82,7 +82,10 @@ def demo(
     """Run a small trained policy on the simulated rig, with takeovers."""
     from evorl.spec.rig_file import load_rig
 
-    chosen = load_rig(rig)
+    if not (chosen := load_rig(rig)).is_simulated:
+        raise EvorlError(
+            f"The demo's policy is for the simulator, and {chosen.name} is not simulated."
+        )
     with own_server(DEMO_CHECKPOINT) as endpoint:
         record(
             chosen,
