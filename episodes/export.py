@@ -125,7 +125,7 @@ class _Export:
         row = lerobot_meta.episode_row(
             self._card, number, first_index, end - start, card.instruction, stats
         )
-        outcome, has_the_ending = str(card.outcome or "unlabelled"), end == card.usable()[-1][1]
+        outcome, has_the_ending = str(card.outcome or "unlabelled"), end == card.kept[1]
         return row | {
             "meta/episodes/file_index": 0,
             "episode_success": outcome if has_the_ending else "unlabelled",

@@ -97,7 +97,7 @@ def write_sheet(episodes: Iterable[EpisodeCard], file: IO[str]) -> None:
     file.write("\ufeff")
     writer = csv.writer(file)
     writer.writerow(["episode", *FACTS, *_EPISODE_CELLS])
-    for card in episodes:
+    for card in (it for it in episodes if not it.is_lost):  # or it would come back as discarded
         shown = {
             "outcome": card.outcome or "unlabelled",
             "discarded": "yes" if card.discarded else "no",

@@ -91,13 +91,13 @@ class Vectors:
         if answers.units is None:
             choices = "degrees|normalised" if self.layout == "so101" else "degrees|radians|raw"
             questions.append(f"--units {choices}: the joints' unit")
+        elif answers.units == "normalised" and self.layout != "so101":
+            raise DatasetError(
+                "--units normalised is the SO-101's −100..100, and this is no SO-101."
+            )
         elif answers.units == "normalised" and len(answers.calibration) * len(SO101) != len(
             self.names
         ):
-            if self.layout != "so101":
-                raise DatasetError(
-                    "--units normalised is the SO-101's −100..100, and this is no SO-101."
-                )
             questions.append(
                 "--calibration FILE, for each follower, left first: what −100..100 stands for"
             )
