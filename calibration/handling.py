@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from evorl.drivers.arm import Arm, GripperError, StallWatch
+from evorl.drivers.arm import MAX_CYCLE_S, Arm, GripperError, StallWatch
 from evorl.spec.arrays import Vector
 from evorl.spec.calibration import Calibration
 from evorl.spec.errors import DeviceError, LinkError
@@ -18,7 +18,6 @@ from evorl.spec.rig import Rig
 from evorl.spec.tick import NS_PER_S
 
 PATIENCE_TIMEOUTS = 12  # how many of `arm_timeout_s` to wait for an arm to come up, or obey
-MAX_CYCLE_S = 0.02  # a longer cycle earns no longer step
 SETTLE_S = 0.3
 STILL_DEG = 1.0
 

@@ -18,7 +18,8 @@ def park(stage: Stage, calibration: Calibration, say: Callable[[str], None]) -> 
         try:
             with stage.open([name], calibration) as arm:
                 arm.wait_until_fit()
-                is_limp = arm.arms[name].is_limp
+                if is_limp := arm.arms[name].is_limp:
+                    arm.arms[name].release()  # which clears a gripper's fault
         except DeviceError as error:
             problems.append(f"{error}.")
             continue

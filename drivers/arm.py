@@ -15,6 +15,7 @@ from evorl.spec.rig import Control
 
 RANGE_MARGIN = 10  # units past a limit that still make a believable reading
 SPEED_HEADROOM = 1.5  # an arm's own limit over the rig's, to catch up after a late tick
+MAX_CYCLE_S = 0.02  # a longer cycle earns no longer step
 GRIP_DEADBAND = 1
 STALL_TRAVEL_DEG = 2.0
 

@@ -2,7 +2,7 @@
 
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -34,6 +34,7 @@ from evorl.spec.views import View
 Reply = TypeVar("Reply", Description, Actions)
 
 POLL_MS = 50
+REMIND_S = 5.0
 SWAP_TIMEOUT_S = 3600.0  # it may have to be downloaded
 
 
@@ -112,8 +113,11 @@ def _expect(reply: Message, expected: type[Reply]) -> Reply:
 class PolicyClient:
     """Binds a rig to whichever checkpoint is asked for, by joint and camera name."""
 
-    def __init__(self, link: Link, rig: Interface, task: str, timeout_s: float) -> None:
+    def __init__(
+        self, link: Link, rig: Interface, task: str, timeout_s: float, rivals: Sequence[str] = ()
+    ) -> None:
         self._link, self._rig, self._task, self._timeout_s = link, rig, task, timeout_s
+        self._rivals, self._reminded_s = rivals, -REMIND_S
         self._bound: Description | None = None
         self._packers = ThreadPoolExecutor(len(rig.cameras))
         self.figures: dict[str, object] = {}  # of the last chunk
@@ -122,6 +126,13 @@ class PolicyClient:
         """Refuses a checkpoint that does not fit the rig."""
         self._bound = self._link.describe(checkpoint, self._timeout_s, self._rig)
         return self._bound
+
+    def keep_rivals_loaded(self) -> None:
+        """The server would drop a checkpoint that waits long for its next trial."""
+        if time.monotonic() > self._reminded_s + REMIND_S:
+            for checkpoint in self._rivals:
+                self._link.describe(checkpoint, self._timeout_s)
+            self._reminded_s = time.monotonic()
 
     def __call__(self, request: ChunkRequest, jpeg_at: Callable[[str, int], bytes]) -> Chunk:
         """`jpeg_at` gives a camera's image by its stamp."""

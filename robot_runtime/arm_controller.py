@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from evorl.drivers.arm import SPEED_HEADROOM, Arm, StallWatch
+from evorl.drivers.arm import MAX_CYCLE_S, SPEED_HEADROOM, Arm, StallWatch
 from evorl.robot_runtime.limiter import Limiter
 from evorl.spec.arrays import Vector
 from evorl.spec.calibration import Calibration
@@ -13,7 +13,6 @@ from evorl.spec.errors import DeviceError, LinkError
 from evorl.spec.rig import Rig
 from evorl.spec.tick import NS_PER_S, Tick
 
-MAX_CYCLE_S = 0.02  # a longer cycle earns no longer step
 MAX_WAYPOINTS = 8
 
 

@@ -166,5 +166,10 @@ def collect_in_lockstep(run: Run) -> None:
         policy = None
         if run.policy:
             link = stack.enter_context(closing(Link(run.policy, run.key)))
-            policy = PolicyClient(link, run.rig.interface, run.task, SERVER_TIMEOUT_S)
+            client = PolicyClient(link, run.rig.interface, run.task, SERVER_TIMEOUT_S, run.rivals)
+
+            def policy(request: ChunkRequest, jpeg_at: Callable[[str, int], bytes]) -> Chunk:
+                client.keep_rivals_loaded()
+                return client(request, jpeg_at)
+
         run_lockstep(run, Recorder(run, on_saved), policy, should_stop=StopFlag())

@@ -42,6 +42,10 @@ class Run(Record):
         return self.policy is not None and not self.shadow
 
     @property
+    def rivals(self) -> tuple[str, ...]:
+        return self.trials.terms.checkpoints if self.trials else ()
+
+    @property
     def devices(self) -> Devices:
         return Devices(self.rig, self.sockets)
 
@@ -49,6 +53,12 @@ class Run(Record):
     def console_file(self) -> Path:
         """Its address may hold a token, which must not travel with the dataset."""
         return self.sockets / "console.json"
+
+    def blinded(self, text: str) -> str:
+        """In a blind evaluation, not even a fault names its checkpoint."""
+        for checkpoint in self.rivals if self.trials and self.trials.is_blind else ():
+            text = text.replace(checkpoint, "(hidden)")
+        return text
 
     def take_id(self, take: int) -> str:
         return f"{self.id}-{take:06d}"

@@ -23,3 +23,8 @@ class DatasetError(EvorlError):
 
 class PolicyError(EvorlError):
     """A checkpoint, the policy server or a request to it failed."""
+
+
+def first_line(error: Exception) -> str:
+    """Of a library's error, which may have many lines, or none."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from evorl.spec.errors import EvorlError
+from evorl.spec.errors import EvorlError, first_line
 
 LEROBOT_TAG = "v3.0"  # LeRobot loads a dataset from the revision with its format's name
 
@@ -58,4 +58,4 @@ def _explaining(what: str) -> Iterator[None]:
     except EvorlError:
         raise
     except Exception as error:
-        raise EvorlError(f"{what}: {str(error).strip().splitlines()[0]}") from error
+        raise EvorlError(f"{what}: {first_line(error)}") from error

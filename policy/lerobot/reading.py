@@ -13,7 +13,7 @@ from evorl.policy.lerobot.folder import CONFIG, NORMALISER, RELATIVE, RESTORER, 
 from evorl.policy.model import MAX_TIME_PERIOD, MIN_TIME_PERIOD, Pi05
 from evorl.policy.transforms import Normalisation
 from evorl.policy.weights import CPU, WeightFiles
-from evorl.spec.errors import PolicyError
+from evorl.spec.errors import PolicyError, first_line
 
 PROMPT, TOKENIZER = "pi05_prepare_state_tokenizer_processor_step", "tokenizer_processor"
 _KNOWN_STEPS = {NORMALISER, RESTORER, RELATIVE, PROMPT, TOKENIZER, "absolute_actions_processor"}
@@ -98,7 +98,7 @@ class LeRobotPi05:
         except Exception as error:  # the library raises its HTTP client's errors too
             raise PolicyError(
                 f"{folder.source.location} needs the tokenizer {name}, which cannot be had "
-                f"({str(error).strip().splitlines()[0]}). Accept its licence on the Hub and run "
+                f"({first_line(error)}). Accept its licence on the Hub and run "
                 "`hf auth login`, or name a folder that has it with --tokenizer."
             ) from error
         tokenizer.no_padding()

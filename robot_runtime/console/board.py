@@ -64,11 +64,8 @@ class Board:
         }
 
     def state(self, now_ns: int) -> dict[str, Any]:
-        """In a blind evaluation, not even a fault names its checkpoint."""
-        text, trials = json.dumps(self._state(now_ns)), self.run.trials
-        for checkpoint in trials.terms.checkpoints if trials and trials.is_blind else ():
-            text = text.replace(json.dumps(checkpoint)[1:-1], "(hidden)")
-        return dict(json.loads(text))
+        text = json.dumps(self._state(now_ns), ensure_ascii=False)
+        return dict(json.loads(self.run.blinded(text)))
 
     def _state(self, now_ns: int) -> dict[str, Any]:
         run, tick = self.run, self.tick

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from contextlib import closing
+from functools import partial
 
 from evorl.policy_server.client import Link, PolicyClient
 from evorl.robot_runtime.nodes.base import RigNode
@@ -12,14 +13,13 @@ from evorl.spec.tick import MAX_MOMENTS, NS_PER_S, ChunkRequest, Shot
 IMAGES_KEPT = 3 + MAX_MOMENTS
 IMAGE_POLL_S = 0.001
 CHECK_PERIOD_S = 0.2
-REMIND_S = 5.0
 
 
 class PolicyShell:
     def __init__(self, node: RigNode, link: Link) -> None:
         self._node, self._link, rig = node, link, node.rig
         self._client = PolicyClient(
-            link, rig.interface, node.run.task, rig.control.policy_timeout_s
+            link, rig.interface, node.run.task, rig.control.policy_timeout_s, node.run.rivals
         )
         self._image_inboxes = {
             camera: node.inbox(node.topics.image(camera), IMAGES_KEPT, reliable=False)
@@ -33,7 +33,6 @@ class PolicyShell:
         self._requests: list[ChunkRequest] = []
         node.listen(node.topics.request, self._requests.append, 1)
         self._pinned: str | None = None
-        self._reminded_s = 0.0
         self._figures: dict[str, object] = {}
 
     def run(self) -> None:
@@ -50,15 +49,16 @@ class PolicyShell:
     def _answer(self, request: ChunkRequest) -> None:
         self._link.require_connection()  # or the request would wait out its timeout for one
         started_s = time.monotonic()
-        self._send_chunk(self._client(request, self._image))
+        self._send_chunk(self._client(request, partial(self._image, request)))
         self._figures |= self._client.figures
         self._figures["round_trip_ms"] = round((time.monotonic() - started_s) * 1000, 1)
-        self._keep_rivals_loaded()
+        self._client.keep_rivals_loaded()
 
-    def _image(self, camera: str, stamp_ns: int) -> bytes:
+    def _image(self, request: ChunkRequest, camera: str, stamp_ns: int) -> bytes:
         """The image that the request names, or the next. An over-age one is never used."""
         shots, max_age_ns = self._shots[camera], self._node.rig.control.image_age_s * NS_PER_S
         deadline_ns = time.monotonic_ns() + max_age_ns
+        max_age_ns += request.image_stamps_ns[camera] - stamp_ns  # for an earlier moment's
         while (now_ns := time.monotonic_ns()) < deadline_ns:
             shots.extend(self._image_inboxes[camera]())
             for shot in shots:
@@ -77,14 +77,8 @@ class PolicyShell:
             if not shots:
                 raise DeviceError(f"no image from {camera} yet")
         self._link.require_connection()
-        self._keep_rivals_loaded()
+        self._client.keep_rivals_loaded()
         self._figures["checkpoint"] = self._client.bind(self._pinned).checkpoint
-
-    def _keep_rivals_loaded(self) -> None:
-        if (trials := self._node.run.trials) and time.monotonic() > self._reminded_s + REMIND_S:
-            for checkpoint in trials.terms.checkpoints:
-                self._link.describe(checkpoint, self._node.rig.control.policy_timeout_s)
-            self._reminded_s = time.monotonic()
 
 
 def main(node: RigNode) -> None:

@@ -68,7 +68,7 @@ def main(node: RigNode) -> None:
             for tick in ticks():
                 heard_s = time.monotonic()
                 for line in narrator.lines(tick):
-                    say(line)
+                    say(node.run.blinded(line))
                 if speaker and (cue := cues.cue(tick)):
                     speaker.play(cue)
             if heard_s and time.monotonic() - heard_s > node.rig.control.device_loss_s:
