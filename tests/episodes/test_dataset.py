@@ -181,6 +181,7 @@ def test_a_lost_card_costs_only_its_own_episode_and_only_while_it_is_lost(
     assert "2 episodes" in (told := cli("info {}", tmp_path))
     assert ("1 episode left out for a lost card" in told, "discarded" in told) == (True, False)
     assert str(path) in cli("check {}", tmp_path, status=1)
+    assert [it[0] for it in cli("info {} --csv", tmp_path).splitlines()[1:]] == ["0", "2"]
     reader = FrameReader([Dataset(tmp_path)])
     assert reader.episodes_in(reader.select()) == [0, 2]
     assert reader[len(reader) - 1].action.tolist() == last_frame.action.tolist()

@@ -127,6 +127,13 @@ def test_it_pushes_only_when_asked_and_privately(cli, dataset, tmp_path, monkeyp
     assert api.create_tag.call_args.kwargs["tag"] == "v3.0"
 
 
+def test_a_part_whose_ending_is_excluded_is_no_success(cli, tmp_path):
+    record(corrected_take(), tmp_path / "day").label(0, excluded=[(25, 54)])
+    cli("export {} {}", tmp_path / "day", tmp_path / "out")
+    rows = pq.read_table(tmp_path / "out/meta/episodes/chunk-000/file-000.parquet")
+    assert rows["episode_success"].to_pylist() == ["unlabelled"]
+
+
 def test_a_part_that_stops_before_the_ending_is_no_success(cli, dataset, tmp_path):
     cli("export {} {} --episode 3", dataset.layout.root, tmp_path / "out")
     rows = pq.read_table(tmp_path / "out/meta/episodes/chunk-000/file-000.parquet")
