@@ -54,13 +54,17 @@ class ArmController:
         Raises only LinkError.
         """
         elapsed_s = min((now_ns - self._cycle_ns) / NS_PER_S, MAX_CYCLE_S)
+        # The arbiter ran on for a while without this arm, so what it holds now may be far away.
+        if self._engaged and now_ns - self._cycle_ns > self._timeout_ns:
+            self._disengage("its process stalled")
         self._cycle_ns = now_ns
         try:
             is_fresh = self._read(arm, now_ns / NS_PER_S)
             if self.position is None or self._setpoint is None:
                 return False
             for tick in ticks:
-                if now_ns - tick.stamp_ns < self._timeout_ns:
+                # One from the future shows that this process froze after it read the clock.
+                if abs(now_ns - tick.stamp_ns) < self._timeout_ns:
                     self._take_in(tick, self.position)
             if self._engaged and now_ns - self._tick_ns > self._timeout_ns:
                 self._disengage("the arbiter has gone silent")

@@ -70,6 +70,18 @@ def test_it_has_its_own_speed_and_joint_limits(arms):
     assert targets[-1] == 150
 
 
+@pytest.mark.parametrize("has_read_the_clock", [False, True])
+def test_after_a_freeze_it_stays_put_however_far_the_arbiter_had_gone(arms, has_read_the_clock):
+    arms.command()
+    if has_read_the_clock:
+        arms.command(16, Mode.PAUSED, age_s=-3)
+    else:
+        arms.now_ns += 3 * 10**9
+        arms.command(16, Mode.PAUSED)
+    arms.idle(6)
+    assert arms.target[0] == pytest.approx(arms.home[0], abs=0.1)
+
+
 def test_it_holds_when_the_arbiter_goes_silent_and_needs_a_pause_to_go_on(arms):
     for turn_deg in range(10):
         arms.command(turn_deg)
