@@ -1,8 +1,9 @@
 """One camera's video of one episode: writing it, and reading it by frame number."""
 
 import io
+import weakref
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -38,8 +39,11 @@ class VideoWriter:
     def __init__(
         self, path: Path, size_px: tuple[int, int], fps: int, options: dict[str, str] = RECORDING
     ) -> None:
-        self._file = _Unbuffered(path, "w")
-        self._container = av.open(self._file, "w", format="mp4")
+        files = ExitStack()
+        # A container that is collected while open would crash, by writing to a collected file.
+        self._release = weakref.finalize(self, files.close)
+        file = files.enter_context(_Unbuffered(path, "w"))
+        self._container = files.enter_context(av.open(file, "w", format="mp4"))
         self._stream = self._container.add_stream("libx264", rate=fps, options=options)
         self._stream.width, self._stream.height = size_px
         self._stream.pix_fmt = PIXEL_FORMAT
@@ -79,9 +83,11 @@ class VideoWriter:
         self._frames_written += 1
 
     def close(self) -> None:
-        with self._file, closing(self._container):
+        try:
             if self._is_sound:
                 self._mux(None)
+        finally:
+            self._release()
 
     def _mux(self, frame: av.VideoFrame | None) -> None:
         """FFmpeg crashes if it is given more after a write has failed, as on a full disk."""

@@ -75,6 +75,7 @@ def test_after_a_freeze_it_stays_put_however_far_the_arbiter_had_gone(arms, has_
     arms.command()
     if has_read_the_clock:
         arms.command(16, Mode.PAUSED, age_s=-3)
+        arms.now_ns += 3 * 10**9
     else:
         arms.now_ns += 3 * 10**9
         arms.command(16, Mode.PAUSED)
